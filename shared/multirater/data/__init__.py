@@ -1,0 +1,1 @@
+"""From users' files to cases, and from cases to tensors."""

@@ -1,0 +1,75 @@
+"""The one description of a data set that every layout and manifest becomes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import InputError
+
+MAX_RATERS = 256
+
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+@dataclass(frozen=True)
+class MaskFile:
+    """One rater's mask. Without a structure's name, its label values say what is what."""
+
+    path: Path
+    rater: str
+    structure: str | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """An image and the masks drawn on it. A mask that nobody drew is absent from ``masks``, never empty.
+
+    Attributes:
+        name: unique in its data set; outputs go in a folder of this name.
+        images: one file, or one per channel.
+        split: ``train``, ``val``, ``test``, or None if the data does not say.
+        anonymous: the layout is one whose raters' names are no persons.
+    """
+
+    name: str
+    images: tuple[Path, ...]
+    masks: tuple[MaskFile, ...]
+    patient: str
+    split: str | None = None
+    anonymous: bool = False
+
+
+def natural_key(text: str) -> tuple[list[int | str], str]:
+    """Sorts ``slice-2`` before ``slice-10``."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text))], text
+
+
+def checked(cases: Iterable[Case]) -> list[Case]:
+    """The cases in order of name, refusing repeated names and masks, and patients in two splits."""
+    ordered = sorted(cases, key=lambda case: natural_key(case.name))
+    names: dict[str, Case] = {}
+    patients: dict[str, Case] = {}
+    for case in ordered:
+        if (other := names.setdefault(case.name, case)) is not case:
+            raise InputError(
+                f"case {case.name}: expected one image of this name, found {other.images[0]} and {case.images[0]}"
+            )
+        if (other := patients.setdefault(case.patient, case)).split != case.split:
+            raise InputError(
+                f"patient {case.patient}: expected one split, found {other.split or 'none'} (case {other.name}) "
+                f"and {case.split or 'none'} (case {case.name})"
+            )
+        masks: dict[tuple[str, str | None], MaskFile] = {}
+        for mask in case.masks:
+            if (twin := masks.setdefault((mask.rater, mask.structure), mask)) is not mask:
+                raise InputError(
+                    f"case {case.name}: expected one mask by rater {mask.rater}, found {twin.path} and {mask.path}"
+                )
+    return ordered

@@ -1,0 +1,186 @@
+"""What a bundle has learned about its data, and so how it prepares an image."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from ..errors import InputError
+from .cases import MAX_RATERS, natural_key
+from .grid import Grid, upright_axes
+from .images import Image
+from .labels import Structures, find_structures
+from .survey import Surveyed
+
+logger = logging.getLogger(__name__)
+
+MAX_WORKING_VOXELS = 2**24
+MIN_WINDOW_HU = 100.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How images become a network's input, and what its outputs stand for.
+
+    Attributes:
+        raters: their names, in the order of the heads; for anonymous raters, one placeholder per mask of a case.
+        spacing: the typical spacing in mm, to which images are brought. None if the data had no geometry.
+        shrink: how much coarser than that the network's grid is.
+        window: the Hounsfield units that map to -1 and 1. None scales each image by its own percentiles.
+        field: the network sees only a central square or cube of this many of its voxels across. None is everything.
+    """
+
+    spatial_dims: int
+    channels: int
+    structures: Structures
+    raters: Sequence[str]
+    anonymous: bool = False
+    spacing: Sequence[float] | None = None
+    shrink: float = 1.0
+    window: Sequence[float] | None = None
+    field: int | None = None
+
+    def grid(self, image: Image) -> Grid:
+        """The way from this image to the network's grid."""
+        shape, spacing = upright_axes(image)
+        zoom = np.ones(len(shape)) / self.shrink
+        if self.spacing is not None and spacing is not None:
+            zoom *= np.divide(spacing, self.spacing)
+        seen = np.minimum(shape, np.ceil(self.field / zoom)).astype(int) if self.field else np.array(shape)
+        working = tuple(max(round(size), 1) for size in (seen * zoom).tolist())
+        if math.prod(working) > MAX_WORKING_VOXELS or max(working) < min(4, max(seen)):
+            raise InputError(
+                f"{image.source}: expected 4 to {MAX_WORKING_VOXELS:,} voxels on the network's grid, found {working} "
+                f"(shape {shape}, spacing {spacing}; trained at spacing {self.spacing})"
+            )
+        starts = (np.array(shape) - seen) // 2
+        field = tuple(slice(start, start + size) for start, size in zip(starts.tolist(), seen.tolist(), strict=True))
+        return Grid(image.shape, image.affine, field, working)
+
+    def _with_channels(self, image: Image) -> np.ndarray:
+        voxels = image.voxels
+        if len(voxels) == 1 and self.channels == 3 and image.affine is None:  # a grey picture among coloured ones
+            return voxels.repeat(3, axis=0)
+        if len(voxels) != self.channels:
+            raise InputError(
+                f"{image.source}: expected {self.channels} channel(s), shape {(*image.shape, self.channels)}, "
+                f"found {len(voxels)}, shape {(*image.shape, len(voxels))}"
+            )
+        return voxels
+
+    def _scaled(self, channel: np.ndarray, source: str) -> np.ndarray:
+        values = channel.astype(np.float32)
+        if not (finite := np.isfinite(values)).all():
+            if not finite.any():
+                raise InputError(f"{source}: expected numbers, found only NaN or infinity")
+            values[~finite] = values[finite].min()
+        if self.window is not None:
+            (low, high), reach = self.window, 1
+        else:
+            ranked = np.sort(values, axis=None)
+            tail, reach = len(ranked) // 200, 5
+            low, high = ranked[[tail, -1 - tail]] if ranked[tail] < ranked[-1 - tail] else ranked[[0, -1]]
+        return ((values - low) / ((high - low) or 1) * 2 - 1).clip(-reach, reach)
+
+    def prepare(self, image: Image) -> tuple[Tensor, Grid]:
+        """The network's ``(channels, *working)`` input. Voxels that are not finite count as the darkest."""
+        voxels, grid = self._with_channels(image), self.grid(image)
+        return grid.to_working(np.stack([self._scaled(channel, image.source) for channel in voxels])), grid
+
+    def continuing(self, earlier: Plan) -> Plan:
+        """This plan, preparing images as the network that is to be fine-tuned has known them."""
+        if self.channels != earlier.channels:
+            raise InputError(f"finetune: expected images of {earlier.channels} channel(s), found {self.channels}")
+        plan = replace(self, window=earlier.window) if self.window and earlier.window else self
+        if (self.spacing is None) != (earlier.spacing is None):
+            return plan
+        return replace(plan, spacing=earlier.spacing, shrink=earlier.shrink)
+
+
+def _window(cases: Sequence[Surveyed]) -> tuple[float, float]:
+    """The outlined tissue's range and a margin, within what the images hold."""
+    low, high = np.nanpercentile(np.concatenate([case.foreground for case in cases]), [0.5, 99.5])
+    margin = max((high - low) / 4, (MIN_WINDOW_HU - (high - low)) / 2)
+    extremes = np.array([case.extremes for case in cases])
+    return round(float(max(low - margin, extremes.min())), 1), round(float(min(high + margin, extremes.max())), 1)
+
+
+def _channels(cases: Sequence[Surveyed]) -> int:
+    """Cases with a file per channel must have the same ones, or channels would silently change places."""
+    first = cases[0].case
+    for case in (surveyed.case for surveyed in cases):
+        if len(case.images) > 1 or len(first.images) > 1:
+            expected, found = ([path.name.lower().split(".")[0] for path in c.images] for c in (first, case))
+            if found != expected:
+                raise InputError(f"case {case.name}: expected the channels {expected} of {first.name}, found {found}")
+    counts = [case.channels for case in cases]
+    return 3 if set(counts) == {1, 3} else max(counts, key=counts.count)
+
+
+def derive_plan(
+    cases: Sequence[Surveyed],
+    working_size: int,
+    field: int | None = None,
+    raters: str | None = None,
+    structures: Structures | None = None,
+    modality: str | None = None,
+) -> Plan:
+    """Read a plan from the data, wherever a setting does not decide. The training split alone sets the scales.
+
+    Args:
+        working_size: typical images are shrunk until their longest side is no more than this.
+        field: as in `Plan`; dropped if more than one case in a hundred has a mask beyond it.
+        raters: ``named`` or ``anonymous``.
+        modality: ``ct`` or ``other``.
+    """
+    training = [case for case in cases if case.case.split == "train"]
+    structures = find_structures((label for case in cases for label in case.labels), structures)
+    drawn = [{mask.rater for mask in case.case.masks if mask.structure in (None, *structures)} for case in training]
+    anonymous = raters == "anonymous" if raters else cases[0].case.anonymous
+    names = [str(k) for k in range(max(map(len, drawn)))] if anonymous else sorted(set().union(*drawn), key=natural_key)
+    if not 0 < len(names) <= MAX_RATERS:
+        raise InputError(
+            f"raters: expected 1 to {MAX_RATERS} in the training cases, found {len(names)}; "
+            "if names differ from case to case, pass --raters anonymous"
+        )
+    spacings = [case.spacing for case in training if case.spacing]
+    spacing = np.median(spacings, axis=0) if spacings else None
+    zooms = [np.divide(case.spacing, spacing) if case.spacing and spacing is not None else 1 for case in training]
+    sides = [np.multiply(case.shape, zoom).max() for case, zoom in zip(training, zooms, strict=True)]
+    is_ct = modality == "ct" if modality else sum(case.is_ct for case in training) * 2 > len(training)
+    shrink = round(max(float(np.median(sides)) / working_size, 1.0), 4)
+    if field and np.mean([case.span > field * shrink for case in training]) > 0.01:
+        logger.info("Masks reach beyond the central %d voxels, so the network will see whole images", field)
+        field = None
+    return Plan(
+        spatial_dims=len(cases[0].shape),
+        channels=_channels(cases),
+        structures=structures,
+        raters=names,
+        anonymous=anonymous,
+        spacing=None if spacing is None else [float(f"{size:.5g}") for size in spacing],
+        shrink=shrink,
+        window=_window(training) if is_ct else None,
+        field=field,
+    )
+
+
+def describe(plan: Plan) -> list[str]:
+    """The plan in words, for the log and the model card."""
+    structures = [name + (f" (values {list(values)})" if values else "") for name, values in plan.structures.items()]
+    return [
+        f"Raters: anonymous, up to {len(plan.raters)} a case"
+        if plan.anonymous
+        else f"Raters: {', '.join(plan.raters)}",
+        f"Structures: {', '.join(structures)}",
+        f"Images: {plan.spatial_dims}D, {plan.channels} channel(s), "
+        + (f"spacing {list(plan.spacing)} mm" if plan.spacing else "no physical spacing")
+        + f", shrunk by {plan.shrink:g}"
+        + (f", only the central {plan.field} voxels across" if plan.field else ""),
+        f"Modality: ct, window {list(plan.window)} HU" if plan.window else "Modality: other, scaled per image",
+    ]

@@ -1,0 +1,35 @@
+"""Which cases train, which choose the weights, and which are scored."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..errors import InputError
+from .cases import SPLIT_NAMES, Case
+
+
+def with_validation(cases: Sequence[Case], fraction: float, seed: int) -> list[Case]:
+    """Give every case a split. If none is for validation, that share of the training patients becomes so."""
+    cases = [replace(case, split=case.split or "train") for case in cases]
+    patients = {case.patient for case in cases if case.split == "train"}
+    if not patients:
+        found = sorted({str(case.split) for case in cases})
+        raise InputError(f"dataset_dir: expected labelled training cases, found only the splits {found}")
+    if not fraction or any(case.split == "val" for case in cases):
+        return cases
+    shuffled = sorted(patients, key=lambda patient: hashlib.sha256(f"{seed} {patient!a}".encode()).digest())
+    held = set(shuffled[: min(max(round(fraction * len(patients)), 1), len(patients) - 1)])
+    return [replace(case, split="val") if case.patient in held else case for case in cases]
+
+
+def select_split(cases: Sequence[Case], name: str | None) -> tuple[str, list[Case]]:
+    """The named split; by default test, else val, else ``all``."""
+    found = {case.split for case in cases}
+    split = (
+        SPLIT_NAMES.get(name.lower(), name.lower()) if name else next((s for s in ("test", "val") if s in found), "all")
+    )
+    if split != "all" and split not in found:
+        raise InputError(f"split: expected one of {[*sorted(filter(None, found)), 'all']}, found {name!r}")
+    return split, [case for case in cases if split in ("all", case.split)]

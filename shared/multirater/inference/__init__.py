@@ -1,0 +1,1 @@
+"""From a network's hypotheses to maps and files."""

@@ -1,0 +1,46 @@
+"""Checking what is passed to a metric."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+
+
+def as_array(values: Any) -> np.ndarray:
+    """A NumPy array from an array, a tensor on any device, or a list of either."""
+    if isinstance(values, list | tuple):
+        return np.array([as_array(value) for value in values])
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        return (values.float() if values.is_floating_point() and values.element_size() < 4 else values).numpy()
+    return np.asarray(values)
+
+
+def as_stack(values: Any, name: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    """At least one map, as ``(count, *shape)``."""
+    stack = as_array(values)
+    if stack.ndim < 2 or not len(stack) or shape not in (None, stack.shape[1:]):
+        raise InputError(f"{name}: expected a count of at least 1 and then {shape or 'a shape'}, found {stack.shape}")
+    return stack
+
+
+def as_masks(values: Any, name: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    """Boolean ``(count, *shape)`` masks, from 0 and one whole number such as 1 or 255."""
+    stack = as_stack(values, name, shape)
+    if stack.dtype == bool:
+        return stack
+    masks = stack != 0
+    for values, mask in zip(stack, masks, strict=True):
+        if (inside := values[mask]).size and (inside.min() != inside.max() or inside[0] % 1 or inside[0] < 0):
+            raise InputError(f"{name}: expected binary masks, found values from {inside.min():g} to {inside.max():g}")
+    return masks
+
+
+def as_probabilities(values: np.ndarray, name: str) -> np.ndarray:
+    """The values, if they lie in 0..1 but for rounding."""
+    if not (values.min() >= -1e-4 and values.max() <= 1 + 1e-4):
+        raise InputError(f"{name}: expected values from 0 to 1, found {values.min():g} to {values.max():g}")
+    return values

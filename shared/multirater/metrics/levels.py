@@ -1,0 +1,46 @@
+"""Metrics that compare a probability map with the raters' vote, level by level. Two empty sets have Dice 1."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .arrays import as_array, as_masks, as_probabilities
+
+LEVELS = 10
+ROUNDING = 1e-5  # of a level: 7 votes of 10 reach 0.7 even in float32
+
+
+def level_table(probability: Any, raters: Any) -> np.ndarray:
+    """How many voxels lie in each tenth of the prediction (rows) and of the raters' vote (columns)."""
+    probability = as_probabilities(as_array(probability), "probability")
+    masks = as_masks(raters, "raters", probability.shape)
+    used = (probability > 0) | masks.any(axis=0)
+    predicted = (probability[used].astype(float) * LEVELS + ROUNDING).astype(int).clip(0, LEVELS - 1)
+    voted = (masks[:, used].sum(axis=0) * LEVELS // len(masks)).clip(0, LEVELS - 1)
+    table = np.bincount(predicted * LEVELS + voted, minlength=LEVELS**2).reshape(LEVELS, LEVELS)
+    table[0, 0] += used.size - len(voted)
+    return table
+
+
+def _mean_dice(table: np.ndarray, bands: list[slice]) -> float:
+    sizes = [(table[band, band].sum(), table[band].sum() + table[:, band].sum()) for band in bands]
+    return float(np.mean([2 * shared / total if total else 1.0 for shared, total in sizes]))
+
+
+def qubiq_dice(probability: Any, raters: Any) -> float:
+    """The QUBIQ challenge's score: the mean Dice of both maps thresholded at 0.1, 0.2, ... 0.9. 1 is best.
+
+    >>> qubiq_dice([1.0, 0.5], [[1, 1], [1, 0]])
+    1.0
+    """
+    return _mean_dice(level_table(probability, raters), [slice(level, None) for level in range(1, LEVELS)])
+
+
+def q_score(probability: Any, raters: Any) -> float:
+    """The mean Dice within ten disjoint bands, background included (Hu et al. 2023, eq. 11 and 12).
+
+    Few raters leave most bands empty, so a blank map scores about 0.7 against three. Choose no model by it.
+    """
+    return _mean_dice(level_table(probability, raters), [slice(level, level + 1) for level in range(LEVELS)])

@@ -1,0 +1,1 @@
+"""Networks that several bundles use, and their parts."""

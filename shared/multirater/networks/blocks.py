@@ -1,0 +1,161 @@
+"""The parts of a U-Net, in 2D and 3D. Features are ``(draws, batch, *spatial, channels)`` throughout."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .bayesian import BayesianConv, Conv, to_draws, to_images
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def convolution(bayesian: bool) -> type[Conv]:
+    """The kind of convolution for a part that is, or is not, Bayesian."""
+    return BayesianConv if bayesian else Conv
+
+
+def pool(features: Tensor) -> Tensor:
+    """Halve each spatial axis by averaging."""
+    images = to_images(features)
+    if images.dim() == 4:
+        return to_draws(F.avg_pool2d(images, 2), features.shape[0])
+    return to_draws(F.avg_pool3d(images.float(), 2).to(images.dtype), features.shape[0])  # no bf16 kernel on CPUs
+
+
+def upsample(features: Tensor, linear: bool = False) -> Tensor:
+    """Double each spatial axis."""
+    images = to_images(features)
+    mode = ("bilinear" if images.dim() == 4 else "trilinear") if linear else "nearest"
+    return to_draws(F.interpolate(images, scale_factor=2.0, mode=mode), features.shape[0])
+
+
+def join(first: Tensor, second: Tensor) -> Tensor:
+    """Concatenate channels, repeating the side that does not depend on the draw."""
+    shape = [max(first.shape[0], second.shape[0])] + [-1] * (first.dim() - 1)
+    return torch.cat([first.expand(shape), second.to(first.dtype).expand(shape)], dim=-1)
+
+
+class ConvUnit(nn.Module):
+    """Convolution, batch normalisation, ReLU."""
+
+    def __init__(
+        self, spatial_dims: int, in_channels: int, out_channels: int, kernel_size: int = 3, bayesian: bool = False
+    ) -> None:
+        super().__init__()
+        self.conv = convolution(bayesian)(spatial_dims, in_channels, out_channels, kernel_size)
+        self.norm: nn.Module = (nn.BatchNorm2d if spatial_dims == 2 else nn.BatchNorm3d)(out_channels)
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = self.conv(features)
+        return to_draws(torch.relu_(self.norm(to_images(features))), features.shape[0])
+
+    def fold(self) -> None:
+        """Move the normalisation's running statistics into the convolution."""
+        if isinstance(norm := self.norm, nn.BatchNorm2d | nn.BatchNorm3d):
+            assert norm.running_var is not None
+            assert norm.running_mean is not None
+            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+            self.conv.rescale(scale, norm.bias - norm.running_mean * scale)
+            self.norm = nn.Identity()
+
+
+def folded(network: Network) -> Network:
+    """A copy for inference, with every normalisation folded into its convolution."""
+    network = copy.deepcopy(network).eval().requires_grad_(False)
+    for unit in [module for module in network.modules() if isinstance(module, ConvUnit)]:
+        unit.fold()
+    return network
+
+
+def conv_block(spatial_dims: int, in_channels: int, out_channels: int, convs: int, bayesian: bool = False) -> nn.Module:
+    """``convs`` units in a row."""
+    widths = [in_channels] + [out_channels] * (convs - 1)
+    return nn.Sequential(*(ConvUnit(spatial_dims, width, out_channels, bayesian=bayesian) for width in widths))
+
+
+class Encoder(nn.Module):
+    """Maps ``(batch, in_channels, *spatial)`` to the features of each level, finest first."""
+
+    def __init__(self, spatial_dims: int, in_channels: int, channels: Sequence[int], convs: int = 2) -> None:
+        super().__init__()
+        widths = zip([in_channels, *channels[:-1]], channels, strict=True)
+        self.levels = nn.ModuleList(conv_block(spatial_dims, before, after, convs) for before, after in widths)
+
+    def forward(self, image: Tensor) -> list[Tensor]:
+        features = to_draws(image, 1).contiguous()
+        levels: list[Tensor] = []
+        for index, level in enumerate(self.levels):
+            features = level(pool(features) if index > 0 else features)
+            levels.append(features)
+        return levels
+
+
+class AttentionGate(nn.Module):
+    """One coefficient in 0..1 per voxel of a skip, computed on the coarser grid as in Oktay et al. (2018)."""
+
+    def __init__(self, spatial_dims: int, skip_channels: int, coarse_channels: int, bayesian: bool) -> None:
+        super().__init__()
+        conv, hidden = convolution(bayesian), max(skip_channels // 2, 1)
+        self.skip = conv(spatial_dims, skip_channels, hidden, 1)
+        self.coarse = conv(spatial_dims, coarse_channels, hidden, 1)
+        self.score = conv(spatial_dims, hidden, 1, 1)
+
+    def forward(self, skip: Tensor, coarse: Tensor) -> Tensor:
+        hidden = torch.relu_(self.skip(pool(skip)) + self.coarse(coarse))
+        return upsample(torch.sigmoid(self.score(hidden)), linear=True)
+
+
+class DecoderLevel(nn.Module):
+    """Upsamples, joins the skip (gated, if there is a gate) and convolves."""
+
+    def __init__(self, block: nn.Module, gate: AttentionGate | None, linear: bool) -> None:
+        super().__init__()
+        self.gate = gate
+        self.block = block
+        self.linear = linear
+
+    def forward(self, skip: Tensor, coarse: Tensor) -> Tensor:
+        if self.gate is not None:
+            skip = skip * self.gate(skip, coarse)
+        return self.block(join(upsample(coarse, self.linear), skip))
+
+
+class Decoder(nn.Module):
+    """Maps an encoder's levels to features at full resolution.
+
+    Args:
+        skip_channels: the width of each level of the encoder, finest first.
+        channels: the width of each level of the decoder, finest first; one fewer.
+        bayesian: which parts are Bayesian, of ``"gates"`` and ``"blocks"``.
+    """
+
+    def __init__(
+        self,
+        spatial_dims: int,
+        skip_channels: Sequence[int],
+        channels: Sequence[int],
+        convs: int,
+        attention: bool = False,
+        bayesian: Sequence[str] = (),
+        linear: bool = False,
+    ) -> None:
+        super().__init__()
+        self.levels = nn.ModuleList()
+        coarse = skip_channels[-1]
+        for skip, width in zip(skip_channels[-2::-1], channels[::-1], strict=True):
+            gate = AttentionGate(spatial_dims, skip, coarse, "gates" in bayesian) if attention else None
+            block = conv_block(spatial_dims, skip + coarse, width, convs, "blocks" in bayesian)
+            self.levels.append(DecoderLevel(block, gate, linear))
+            coarse = width
+
+    def forward(self, skips: list[Tensor]) -> Tensor:
+        features = skips[-1]
+        for index, level in enumerate(self.levels):
+            features = level(skips[-2 - index], features)
+        return features

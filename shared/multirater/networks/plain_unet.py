@@ -1,0 +1,33 @@
+"""The paper's simplest baseline: a U-Net that predicts the raters' mean map."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .omba_unet import OMBAUNet
+from .segmenter import Labels, Proposal
+
+
+class PlainUNet(OMBAUNet):
+    """One deterministic decoder without gates. Its hypotheses are its map's level sets, as many as the raters.
+
+    It takes the arguments of `OMBAUNet`, so that an overlay need only swap the class.
+    """
+
+    levels_at: Tensor
+
+    def __init__(self, raters: int, **arguments: Any) -> None:
+        plain: dict[str, Any] = {"anonymous": False, "decoders": 1, "attention": False, "bayesian": ()}
+        super().__init__(raters=raters, **(arguments | plain))
+        self.named = False
+        self.register_buffer("levels_at", ((torch.arange(raters) + 0.5) / raters).logit(), persistent=False)
+
+    def decode(self, features: list[Tensor]) -> Tensor:
+        logits = super().decode(features)
+        return logits - self.levels_at.view(-1, *[1] * (logits.dim() - 4))
+
+    def propose(self, image: Tensor, labels: Labels) -> Proposal:
+        return Proposal(super().decode(self.encode(image))[0], None, torch.zeros(()))

@@ -1,0 +1,87 @@
+"""What every segmentation network offers: weighted hypotheses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .bayesian import weight_kl
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Masks of ``(batch, structures, raters, *spatial)`` in 0..1, and ``(batch, structures, raters)`` flags."""
+
+    masks: Tensor
+    present: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """What a loss reads of one training pass.
+
+    Attributes:
+        logits: ``(batch, structures, hypotheses, *spatial)``.
+        weights: as `Segmenter.weigh` returns them.
+        kl: the divergence of whatever is random from its prior.
+    """
+
+    logits: Tensor
+    weights: Tensor | None
+    kl: Tensor
+
+
+class Segmenter(nn.Module):
+    """A network in two halves, so that many draws share one pass of the first.
+
+    Attributes:
+        named: hypothesis ``k`` stands for rater ``k``.
+        latent: each draw is a hypothesis of its own (a latent sample), rather than a draw of the weights.
+        divisor: every spatial size given to `encode` must be a multiple of this.
+    """
+
+    def __init__(self, levels: int, named: bool = False, latent: bool = False) -> None:
+        super().__init__()
+        self.divisor = 2 ** (levels - 1)
+        self.named = named
+        self.latent = latent
+
+    def encode(self, image: Tensor) -> list[Tensor]:
+        """All that does not depend on the draw, from ``(batch, channels, *spatial)``."""
+        raise NotImplementedError
+
+    def decode(self, features: list[Tensor]) -> Tensor:
+        """Logits of ``(draws, batch, structures, hypotheses, *spatial)``, for the held draws or one fresh draw."""
+        raise NotImplementedError
+
+    def weigh(self, features: list[Tensor]) -> Tensor | None:
+        """Weights of ``(batch, structures, hypotheses + 1)``, the last for "nothing here"; None if all are equal."""
+        return None
+
+    @torch.jit.unused
+    def propose(self, image: Tensor, labels: Labels) -> Proposal:
+        """One training pass over a padded image, under a fresh draw."""
+        features = self.encode(image)
+        return Proposal(self.decode(features)[0], self.weigh(features), weight_kl(self))
+
+    def pad(self, image: Tensor) -> Tensor:
+        """Extend the far end of each spatial axis with zeros, to a multiple of `divisor`."""
+        padding: list[int] = []
+        for size in image.shape[2:]:
+            padding = [0, -size % self.divisor] + padding
+        return F.pad(image, padding)
+
+    def forward(self, image: Tensor) -> Tensor:
+        """Logits of ``(batch, structures * hypotheses, *spatial)`` under one draw, for an image of any size."""
+        logits = self.decode(self.encode(self.pad(image)))[0].flatten(1, 2)
+        for axis in range(2, image.dim()):
+            logits = logits.narrow(axis, 0, image.shape[axis])
+        return logits
+
+
+def stack_heads(heads: list[Tensor], structures: int) -> Tensor:
+    """Arrange ``(draws, batch, *spatial, structures * hypotheses)`` outputs as `Segmenter.decode` returns them."""
+    return torch.cat([head.movedim(-1, 2).unflatten(2, (structures, -1)) for head in heads], dim=3)

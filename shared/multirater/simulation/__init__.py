@@ -1,0 +1,1 @@
+"""Simulated raters, and phantoms for them to outline."""

@@ -1,0 +1,109 @@
+"""Writing files so that none is ever half written, and none is overwritten unasked."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import pickle
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+
+from .errors import InputError
+
+LOCK = ".multirater.lock"
+UNSAFE = re.compile(r'[\x00-\x1f/\\<>:"|?*]|^\.+$' if os.name == "nt" else r"[\x00-\x1f/\\]|^\.+$")
+
+
+def file_name(text: str) -> str:
+    """A user's name for something as one component of a path, with what would leave the folder percent-encoded."""
+    return UNSAFE.sub(lambda match: "".join(f"%{ord(character):02X}" for character in match[0]), text) or "%00"
+
+
+def case_folder(root: Path, case: str) -> Path:
+    """Where a case's files go: always below the root."""
+    return root.joinpath(*map(file_name, case.split("/")))
+
+
+def json_bytes(content: Any) -> bytes:
+    """Indented JSON."""
+    return (json.dumps(content, indent=2) + "\n").encode()
+
+
+def write_whole(path: Path, content: bytes, durable: bool = False) -> None:
+    """Replace a file in one step. ``durable`` also guards against a loss of power, for what is costly to remake."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(".partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def publish(folder: Path, files: Mapping[str, bytes], overwrite: bool) -> None:
+    """Write files that belong together, in order. Unless asked, write none if one exists with other content.
+
+    Results are repeatable to the byte, so the command that was interrupted may simply be given again.
+    """
+    for name, content in files.items():
+        if not overwrite and (path := folder / name).exists() and path.read_bytes() != content:
+            raise InputError(
+                f"{path}: expected no such file, found an earlier one; choose another --output_dir "
+                "or pass --overwrite True"
+            )
+    for name, content in files.items():
+        write_whole(folder / name, content)
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Create a folder, and keep other runs out of it for the block."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / LOCK, timeout=0):
+            try:
+                yield
+            finally:
+                with suppress(PermissionError):  # on Windows, releasing the lock removes it
+                    (folder / LOCK).unlink(missing_ok=True)
+    except Timeout as error:
+        raise InputError(f"{folder}: expected a folder that no other run is writing to, found one in use") from error
+
+
+def save_tensors(path: Path, state: Mapping[str, Any]) -> None:
+    """Save weights or a checkpoint."""
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    write_whole(path, buffer.getvalue(), durable=True)
+
+
+def load_tensors(path: Path) -> dict[str, Any]:
+    """Load weights or a checkpoint on the CPU. Pickled code is refused."""
+    if not path.is_file():
+        raise InputError(f"{path}: expected weights, found no file; has training finished an epoch?")
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, OSError) as error:
+        raise InputError(f"{path}: expected weights only, found pickled code or a damaged file") from error
+
+
+def load_weights(network: torch.nn.Module, path: Path) -> None:
+    """Load a bare state dict, all of which must fit."""
+    state = load_tensors(path)
+    try:
+        network.load_state_dict(state)
+    except (RuntimeError, TypeError) as error:
+        found = " ".join(str(error).split())[:240]
+        raise InputError(f"{path}: expected weights that fit network_def, found: {found}") from error

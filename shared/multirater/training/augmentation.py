@@ -1,0 +1,87 @@
+"""Random changes to a whole batch at once, on its device. One sample at a time, they cost as much as the network."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def _uniform(*shape: int) -> Tensor:
+    return torch.rand(shape) * 2 - 1
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Largest random changes. Rotation and mirroring act in the plane of the first two axes.
+
+    Attributes:
+        patch: cut out this many voxels along each longer axis; half of the patches hold some outlined voxel.
+        rotation: in degrees.
+        scale: the logarithm of the factor by which size changes.
+        stretch: the same for each axis, on top of that.
+        shift: a share of the patch's size.
+        warp: a smooth deformation, as a share of the patch's size.
+        mirror: also flip and swap the axes. Wrong where the side of the body matters.
+        contrast: the change in gain and offset of intensities, which span about -1..1.
+        share: how many images are moved off their grid; the rest keep their voxels, which keeps thin outlines sharp.
+    """
+
+    patch: int | None = None
+    rotation: float = 0.0
+    scale: float = 0.0
+    stretch: float = 0.0
+    shift: float = 0.0
+    warp: float = 0.0
+    mirror: bool = False
+    contrast: float = 0.0
+    share: float = 1.0
+
+    def _centres(self, masks: Tensor, size: Tensor, patch: Tensor) -> Tensor:
+        """Each patch's centre, in voxels from the image's, such that its voxels fall on the image's."""
+        corners = torch.rand(len(masks), len(size)) * size - patch / 2
+        for corner, own in zip(corners, masks, strict=True) if (patch < size).any() else ():
+            if torch.rand(()) < 0.5 and len(outlined := own.flatten(0, 1).amax(dim=0).nonzero().cpu()):
+                corner[:] = outlined[torch.randint(len(outlined), ())] + (_uniform(len(size)) / 3 - 0.5) * patch
+        corners = corners.clamp(min=0).minimum(size - patch) + _uniform(*corners.shape) * self.shift * patch
+        return corners.round() + (patch - size) / 2
+
+    def _matrices(self, moved: Tensor, patch: Tensor) -> Tensor:
+        count, dims = len(moved), len(patch)
+        angle = _uniform(count) * moved * math.radians(self.rotation)
+        matrices = torch.eye(dims).repeat(count, 1, 1)
+        matrices[:, :2, :2] = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
+        zoom = _uniform(count, 1, 1) * self.scale + _uniform(count, 1, dims) * self.stretch
+        matrices *= (zoom * moved[:, None, None]).exp()
+        if self.mirror:
+            matrices[:, :, :2] *= torch.randint(2, (count, 1, 2)) * 2 - 1
+            if patch[0] == patch[1]:
+                swapped = torch.rand(count) < 0.5
+                matrices[swapped, :, :2] = matrices[swapped, :, :2].flip(-1)
+        return matrices
+
+    def _grid(self, masks: Tensor) -> Tensor:
+        """Where each voxel is taken from, as `grid_sample` reads it: axes in reverse order, from -1 to 1."""
+        size = torch.tensor(masks.shape[3:], dtype=torch.float32)
+        patch = size.clamp(max=self.patch) if self.patch else size
+        count, dims, shape = len(masks), len(size), patch.int().tolist()
+        moved = (torch.rand(count) < self.share).float()
+        matrices = (self._matrices(moved, patch) * patch / size[:, None]).flip(1, 2)
+        offsets = (self._centres(masks, size, patch) * 2 / size).flip(1)
+        grid = F.affine_grid(torch.cat([matrices, offsets[..., None]], dim=2), [count, 1, *shape], align_corners=False)
+        if self.warp:
+            knots = _uniform(count, dims, *[4] * dims) * moved.view(-1, *[1] * (dims + 1))
+            field = F.interpolate(knots, shape, mode="bilinear" if dims == 2 else "trilinear", align_corners=True)
+            grid += field.movedim(1, -1) * 2 * self.warp * (patch / size).flip(0)
+        return grid
+
+    def __call__(self, image: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
+        """Move ``(batch, channels, *spatial)`` images and ``(batch, structures, raters, *spatial)`` masks alike."""
+        grid = self._grid(masks).to(image.device)
+        image = F.grid_sample(image, grid, align_corners=False)
+        moved = F.grid_sample(masks.flatten(1, 2), grid, align_corners=False)
+        gain, offset = (_uniform(2, *image.shape[:2], *[1] * (image.dim() - 2)) * self.contrast).to(image.device)
+        return image * (1 + gain) + offset, moved.unflatten(1, masks.shape[1:3])

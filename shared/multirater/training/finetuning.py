@@ -1,0 +1,39 @@
+"""Starting from an earlier network's weights."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+
+from ..data.plan import Plan
+from ..errors import InputError
+
+logger = logging.getLogger(__name__)
+
+PER_RATER = re.compile(r"(branches|trunks)\.(\d+)\.")
+
+
+def inherit(network: nn.Module, weights: Mapping[str, Tensor], earlier: Plan, plan: Plan) -> None:
+    """Load what fits. A rater's decoder is taken from the same name, and a new rater's from the first decoder."""
+    named = not (earlier.anonymous or plan.anonymous)
+    sources = {index: earlier.raters.index(rater) for index, rater in enumerate(plan.raters) if rater in earlier.raters}
+    state, fresh = network.state_dict(), []
+    for name, tensor in state.items():
+        candidates = [name]
+        if match := PER_RATER.match(name):
+            index = sources.get(int(match[2]), 0) if named else match[2]
+            candidates = [f"{match[1]}.{source}.{name[match.end() :]}" for source in (index, 0)]
+        if fitting := [key for key in candidates if key in weights and weights[key].shape == tensor.shape]:
+            state[name] = weights[fitting[0]]
+        else:
+            fresh.append(name)
+    if len(fresh) > len(state) / 2:
+        raise InputError(f"finetune: expected weights that fit network_def, found {len(fresh)} of {len(state)} missing")
+    network.load_state_dict(state)
+    if named:
+        logger.info("Raters that keep their decoders: %s", ", ".join(plan.raters[k] for k in sources) or "none")
+    if fresh:
+        logger.info("Starting afresh, as their shapes differ: %s", ", ".join(fresh))

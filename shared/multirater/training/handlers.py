@@ -1,0 +1,116 @@
+"""Handlers that show a run's progress and make it survive."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from ignite.engine import Engine, Events
+from ignite.handlers import ProgressBar
+from ignite.metrics import RunningAverage
+from monai.handlers import TensorBoardStatsHandler
+from torch.optim.lr_scheduler import LRScheduler
+
+from ..errors import InputError
+from ..storage import load_tensors, save_tensors
+from .validation import Validator
+
+logger = logging.getLogger(__name__)
+
+WEIGHTS = Path("models/model.pt")
+CHECKPOINT = Path("training/checkpoint.pt")
+EVENTS = Path("training/tensorboard")
+
+
+def _validation_score(validator: Validator) -> float | None:
+    score = validator.state.metrics.get("val_ged")
+    return None if score is None else float(score)
+
+
+class Progress:
+    """A bar within each epoch, a line after it, and the same figures in TensorBoard."""
+
+    def __init__(self, output_dir: str, validator: Validator) -> None:
+        self.log_dir = Path(output_dir) / EVENTS
+        self.validator = validator
+
+    def attach(self, engine: Engine) -> None:
+        RunningAverage(output_transform=lambda output: output["loss"].item(), alpha=0.9).attach(engine, "loss")
+        ProgressBar(disable=None).attach(engine, ["loss"])
+        engine.add_event_handler(Events.STARTED, self._start)
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self._report)
+        engine.add_event_handler(Events.COMPLETED, lambda: self.board.close())
+
+    def _start(self) -> None:
+        self.started = time.monotonic()
+        self.board = TensorBoardStatsHandler(log_dir=str(self.log_dir))
+
+    def _report(self, engine: Engine) -> None:
+        state = engine.state
+        line = f"Epoch {state.epoch}/{state.max_epochs}: loss {state.metrics['loss']:.4f}"
+        if (score := _validation_score(self.validator)) is not None:
+            state.metrics["val_ged"] = score
+            line += f", validation GED {score:.4f}"
+        logger.info("%s, %.0f s", line, time.monotonic() - self.started)
+        self.board.epoch_completed(engine)
+
+
+class Checkpoints:
+    """After each epoch, saves the weights if they are the best so far, and all that resuming needs.
+
+    Each epoch is seeded by its number, so a resumed run ends with the same weights as an unbroken one. Without
+    validation cases the latest weights count as the best.
+    """
+
+    def __init__(
+        self, output_dir: str, network: torch.nn.Module, lr_scheduler: LRScheduler, validator: Validator, seed: int
+    ) -> None:
+        self.folder = Path(output_dir)
+        self.network = network
+        self.parts: dict[str, Any] = {"network": network, "optimizer": lr_scheduler.optimizer, "schedule": lr_scheduler}
+        self.validator = validator
+        self.seed = seed
+        self.best = math.inf
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.STARTED, self._resume)
+        engine.add_event_handler(Events.EPOCH_STARTED, self._seed)
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self._check_loss)
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self._save)
+
+    def _resume(self, engine: Engine) -> None:
+        if (path := self.folder / CHECKPOINT).exists():
+            saved = load_tensors(path)
+            for name, part in self.parts.items():
+                part.load_state_dict(saved[name])
+            self.best, engine.state.epoch, engine.state.iteration = saved["best"], saved["epoch"], saved["iteration"]
+            logger.info("Resuming after epoch %d", engine.state.epoch)
+
+    def _seed(self, engine: Engine) -> None:
+        torch.manual_seed(int(np.random.default_rng([self.seed, engine.state.epoch]).integers(2**62)))
+
+    def _check_loss(self, engine: Any) -> None:
+        self._require_finite(engine, engine.state.output["loss"])
+
+    def _require_finite(self, engine: Engine, *tensors: torch.Tensor) -> None:
+        if not all(tensor.isfinite().all() for tensor in tensors):
+            raise InputError(
+                f"learning_rate: expected a finite loss and weights, found NaN or infinity in epoch "
+                f"{engine.state.epoch}; any earlier weights in {self.folder / WEIGHTS} are kept. Try a lower rate"
+            )
+
+    def _save(self, engine: Engine) -> None:
+        weights = {name: tensor.cpu() for name, tensor in self.network.state_dict().items()}
+        self._require_finite(engine, *weights.values())
+        score = _validation_score(self.validator)
+        if score is None or score <= self.best:
+            self.best = self.best if score is None else score
+            save_tensors(self.folder / WEIGHTS, weights)
+        state = {name: part.state_dict() for name, part in self.parts.items()}
+        position = {"best": self.best, "epoch": engine.state.epoch, "iteration": engine.state.iteration}
+        save_tensors(self.folder / CHECKPOINT, state | position)

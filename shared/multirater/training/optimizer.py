@@ -1,0 +1,74 @@
+"""The default optimiser and its schedule."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
+
+from ..hardware import has_bfloat16
+
+WARM_UP = 0.05
+MOMENTUM = 0.95
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """The matrix with its singular values brought near 1, by five Newton-Schulz steps."""
+    matrix = matrix.to(torch.bfloat16 if has_bfloat16(matrix.device) else torch.float32)
+    matrix = matrix / (matrix.norm() + 1e-7)
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
+    return matrix
+
+
+class KernelMuon(torch.optim.AdamW):
+    """Muon (Jordan et al. 2024) for spatial kernels and AdamW for the rest, with gradients clipped to norm 1.
+
+    It reaches a given score in fewer steps than AdamW alone. PyTorch's own Muon takes only matrices, and always
+    computes in bfloat16. Biases, normalisation and the spread of Bayesian weights do not decay.
+    """
+
+    def __init__(self, network: nn.Module, lr: float, weight_decay: float = 0.05) -> None:
+        kernels, decaying, rest = [], [], []
+        for name, parameter in network.named_parameters():
+            if parameter.dim() == 1 or name.endswith("rho"):
+                rest.append(parameter)
+            elif parameter.dim() > 2 and parameter.shape[1] > 1 and parameter.shape[-1] > 4:
+                kernels.append(parameter)
+            else:
+                decaying.append(parameter)
+        groups: list[dict[str, Any]] = [{"params": kernels}, {"params": decaying}, {"params": rest, "weight_decay": 0}]
+        super().__init__(groups, lr, weight_decay=weight_decay, fused=True)
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        nn.utils.clip_grad_norm_([parameter for group in self.param_groups for parameter in group["params"]], 1.0)
+        group = self.param_groups[0]
+        for kernel in group["params"]:
+            state = self.state[kernel]
+            if not state:
+                state.update(
+                    step=torch.zeros(()), momentum=torch.zeros_like(kernel)
+                )  # AdamW loads no state without a step
+            state["momentum"].lerp_(kernel.grad, 1 - MOMENTUM)
+            update = _orthogonalised(kernel.grad.lerp(state["momentum"], MOMENTUM).flatten(1))
+            kernel.mul_(1 - group["lr"] * group["weight_decay"])
+            kernel.add_(update.view_as(kernel), alpha=-group["lr"] * 0.2 * max(update.shape) ** 0.5)
+            kernel.grad = None  # so that AdamW passes over it
+        super().step()
+
+
+def polynomial_schedule(
+    optimizer: torch.optim.Optimizer, epochs: int, epoch_length: int, power: float = 1.0, warm_up: float = WARM_UP
+) -> LambdaLR:
+    """A rate per step that rises over the first ``warm_up`` share of the run, then falls to 0."""
+    steps = max(epochs * epoch_length, 1)
+
+    def factor(step: int) -> float:
+        falling = max(1 - step / steps, 0) / (1 - warm_up)
+        return float(min((step + 1) / max(steps * warm_up, 1), falling**power, 1))
+
+    return LambdaLR(optimizer, factor)
