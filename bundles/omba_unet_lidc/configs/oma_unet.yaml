@@ -1,0 +1,2 @@
+# OM-UNet with attention gates, and nothing Bayesian.
+network_def#bayesian: []

@@ -1,0 +1,3 @@
+# One deterministic U-Net, fitted to the mean of the raters' masks.
+network_def#_target_: multirater.bundle.PlainUNet
+loss#mean_map: true

@@ -1,0 +1,3 @@
+# OMBA-UNet with one decoder and one outline, which answers for every rater.
+network_def#decoders: 1
+network_def#heads: 1

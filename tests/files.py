@@ -1,0 +1,82 @@
+"""Small files that tests write, and the bundle commands that read them."""
+
+import json
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import PIL.Image
+from monai.bundle import run
+
+from multirater.shipped import BUNDLES
+from multirater.simulation.phantoms import phantom
+from multirater.simulation.raters import simulated_masks
+
+QUBIQ, LIDC, PROB = (BUNDLES / name for name in ("omba_unet_qubiq", "omba_unet_lidc", "prob_unet_lidc"))
+QUICK = {"epochs": 1, "epoch_size": 4, "batch_size": 2}
+
+
+def save(path, array, affine=None):
+    """Write NIfTI, or a picture from a (column, row) array."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix.lower() in (".png", ".tif"):
+        PIL.Image.fromarray(array.swapaxes(0, 1)).save(path)
+    else:
+        nib.save(nib.Nifti1Image(array, np.eye(4) if affine is None else affine), path)
+    return path
+
+
+def read(path):
+    return json.loads(path.read_bytes()) if path.suffix == ".json" else np.asarray(nib.load(path).dataobj)
+
+
+def square(low, high, size=16, value=1):
+    mask = np.zeros((size, size), np.uint8)
+    mask[low:high, low:high] = value
+    return mask
+
+
+def case_folders(root, count=4, shape=(32, 32), seed=0, affine=None, radius=1):
+    """Phantoms with the raters eroded, unchanged and dilated."""
+    rng = np.random.default_rng(seed)
+    for index in range(count):
+        image, mask = phantom(rng, shape)
+        for name, array in {"image": image, **simulated_masks(mask, radius)}.items():
+            save(root / f"case{index}" / f"{name}.nii.gz", array, affine)
+    return root
+
+
+def lidc_slices(root, patients=4, slices=2, size=32, seed=0):
+    """Phantoms in the LIDC layout. Two readers outline each alike, and two see nothing."""
+    rng = np.random.default_rng(seed)
+    for patient in range(patients):
+        nodule = root / f"patient{patient}" / "nodule-0"
+        for index in range(slices):
+            image, mask = phantom(rng, (size, size))
+            save(nodule / "images" / f"slice-{index}.png", image.clip(0, 255).astype(np.uint8))
+            for reader in range(4):
+                save(nodule / f"mask-{reader}" / f"slice-{index}.png", mask * 255 * (reader < 2))
+    return root
+
+
+def run_bundle(bundle, configs, dataset, output, **settings):
+    files = [str(bundle / "configs" / name) for name in configs]
+    run(config_file=files, dataset_dir=str(dataset), output_dir=str(output), logging_file=False, **settings)
+    return Path(output)
+
+
+def train(dataset, output, bundle=QUBIQ, overlays=(), **settings):
+    return run_bundle(bundle, ["train.json", *overlays], dataset, output, **(QUICK | settings))
+
+
+def infer(bundle, dataset, output, **settings):
+    return run_bundle(bundle, ["inference.json"], dataset, output, **({"draws": 3} | settings))
+
+
+def evaluate(bundle, dataset, output, **settings):
+    run_bundle(bundle, ["train.json", "evaluate.json"], dataset, output, **({"draws": 3} | settings))
+    return read(output / "metrics.json")
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -1,0 +1,33 @@
+import pytest
+import torch
+
+from multirater.training.augmentation import Augmentation
+
+
+@pytest.mark.parametrize("shape", [(12, 12), (10, 14), (8, 10, 6)])
+def test_images_and_masks_move_together(shape):
+    image = torch.rand(4, 1, *shape)
+    change = Augmentation(patch=8, rotation=40, scale=0.2, stretch=0.1, shift=0.1, warp=0.05, mirror=True)
+    moved, masks = change(image, image[:, None])
+    assert moved.shape[2:] == tuple(min(size, 8) for size in shape)
+    assert torch.equal(moved, masks[:, 0])
+
+
+@pytest.mark.parametrize("shape", [(9, 14), (8, 11, 6)])
+def test_no_change_is_the_default(shape):
+    image = torch.rand(2, 1, *shape)
+    torch.testing.assert_close(Augmentation()(image, image[:, None])[0], image)
+
+
+def test_rotation_keeps_a_disc_round_in_an_oblong_image():
+    x, y = torch.meshgrid(torch.arange(30.0) - 14.5, torch.arange(60.0) - 29.5, indexing="ij")
+    blob = torch.exp(-(x**2 + y**2) / 40).expand(8, 1, -1, -1)
+    torch.testing.assert_close(Augmentation(rotation=90)(blob, blob[:, None])[0], blob, atol=0.02, rtol=0)
+
+
+def test_half_of_the_patches_seek_the_outline_and_keep_their_voxels():
+    masks = torch.zeros(200, 1, 1, 100, 81)
+    masks[..., 70, 20] = 1
+    found = Augmentation(patch=12)(masks[:, 0], masks)[1].flatten(1).amax(dim=1)
+    assert ((found > 0.999) | (found < 0.001)).all()
+    assert found.mean() == pytest.approx(0.5, abs=0.1)

@@ -1,0 +1,33 @@
+"""Makes a trained bundle's weights the shipped ones: ``python tools/adopt_weights.py TRAINED omba_unet_lidc``."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+
+from multirater.errors import InputError, one_line_errors
+from multirater.runs.stored import FINGERPRINTS
+from multirater.shipped import find_bundle
+from multirater.storage import json_bytes, write_whole
+from multirater.training.handlers import WEIGHTS
+
+
+def adopt(trained: Path, shipped: Path) -> None:
+    """Copy the weights, the fingerprints of their training images, and the plan that they were trained under."""
+    for name in ("train.json", "inference.json", "metadata.json"):
+        new, old = (json.loads((bundle / "configs" / name).read_bytes()) for bundle in (trained, shipped))
+        if new.get("network_def") != old.get("network_def"):
+            raise InputError(f"{trained}: expected the network_def of {shipped.name}, found another")
+        write_whole(shipped / "configs" / name, json_bytes(old | {"plan": new["plan"]}))
+    for file in (WEIGHTS, FINGERPRINTS):
+        write_whole(shipped / file, (trained / file).read_bytes())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trained")
+    parser.add_argument("shipped")
+    arguments = parser.parse_args()
+    with one_line_errors():
+        adopt(find_bundle(arguments.trained), find_bundle(arguments.shipped))

@@ -1,0 +1,1 @@
+"""Rebuilds the tables of docs/results.md. Run it with ``make results``."""

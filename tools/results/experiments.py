@@ -1,0 +1,104 @@
+"""What is trained and scored for each table."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import pandas as pd
+
+from multirater.data.layouts import find_cases
+from multirater.reports.tables import csv_bytes
+from multirater.shipped import BUNDLES
+from multirater.simulation.raters import simulate
+from multirater.storage import write_whole
+
+from .jobs import Job
+
+QUBIQ, LIDC, PROB = (BUNDLES / name for name in ("omba_unet_qubiq", "omba_unet_lidc", "prob_unet_lidc"))
+PHISEG = PROB / "configs/phiseg.yaml"
+SYSTEMS = {
+    "plain_unet": "Plain U-Net",
+    "single_decoder": "Single decoder",
+    "unet_ensemble": "U-Net ensemble",
+    "bayesian_ensemble": "Bayesian ensemble",
+    "bayesian_ensemble_gates": "Bayesian ensemble with gates",
+    "om_unet": "OM-UNet",
+    "oma_unet": "OMA-UNet",
+    "omba_unet": "OMBA-UNet",
+}
+LIDC_BUDGET = {"epochs": 3, "val_fraction": 0}
+KIDNEY_BUDGET = {"epochs": 20, "val_fraction": 0}
+FEW_DRAWS = {"draws": 16}
+FOLDS = 3
+
+
+def _overlays(system: str) -> list[Path]:
+    return [] if system == "omba_unet" else [LIDC / "configs" / f"{system}.yaml"]
+
+
+def shipped(data: Path, runs: Path) -> list[Job]:
+    """The weights that come with the project, on their test sets."""
+    tests = {QUBIQ: "qubiq/kidney", LIDC: "lidc", PROB: "lidc"}
+    return [Job(f"`{b.name}`", runs / "shipped" / b.name, b, None, data / test) for b, test in tests.items()]
+
+
+def cross_validation(data: Path, runs: Path) -> list[Job]:
+    """The default recipe inside the kidney's Training folder: fold k holds out every third case from the k-th."""
+    jobs = []
+    for fold in range(FOLDS):
+        rows = [
+            (case.name, str(case.images[0]), mask.rater, str(mask.path), "test" if index % FOLDS == fold else "train")
+            for index, case in enumerate(find_cases(data / "qubiq/kidney/Training"))
+            for mask in case.masks
+        ]
+        manifest = runs / "folds" / str(fold) / "cases.csv"
+        write_whole(manifest, csv_bytes(pd.DataFrame(rows, columns=["case", "image", "rater", "mask", "split"])))
+        jobs.append(Job(f"Fold {fold}", manifest.parent, QUBIQ, manifest, manifest, settings={"val_fraction": 0}))
+    return jobs
+
+
+def lidc(data: Path, runs: Path) -> list[Job]:
+    """The paper's Tables 4 to 6."""
+    train, test, runs = data / "lidc/train", data / "lidc", runs / "lidc"
+    systems = SYSTEMS | {"paper_loss": "OMBA-UNet, the paper's loss"}
+    return [
+        Job("Probabilistic U-Net", runs / "prob_unet", PROB, train, test, [], LIDC_BUDGET),
+        Job("PHiSeg", runs / "phiseg", PROB, train, test, [PHISEG], LIDC_BUDGET),
+        *(
+            Job(title, runs / s, LIDC, train, test, _overlays(s), LIDC_BUDGET, FEW_DRAWS)
+            for s, title in systems.items()
+        ),
+    ]
+
+
+def kidney(data: Path, runs: Path) -> list[Job]:
+    """The kidney column of the paper's Table 3."""
+    train, test, runs = data / "qubiq/kidney/Training", data / "qubiq/kidney", runs / "kidney"
+    latent = Path(__file__).with_name("latent_kidney.yaml")
+    return [
+        Job("Probabilistic U-Net", runs / "prob_unet", PROB, train, test, [latent], KIDNEY_BUDGET),
+        Job("PHiSeg", runs / "phiseg", PROB, train, test, [latent, PHISEG], KIDNEY_BUDGET),
+        *(Job(title, runs / s, QUBIQ, train, test, _overlays(s), KIDNEY_BUDGET) for s, title in SYSTEMS.items()),
+    ]
+
+
+def simulated(data: Path, runs: Path) -> list[Job]:
+    """The paper's Table 2, with raters simulated from each LIDC slice's first mask."""
+    runs = runs / "simulated"
+    for split in ("train", "test"):
+        if not (done := runs / "data" / f"{split}.done").exists():
+            simulate(data / "lidc" / split, runs / "data" / split, rater="mask-0")
+            done.touch()
+    variants: dict[str, tuple[str, dict[str, int]]] = {
+        "aligned": ("Three decoders, aligned raters", {}),
+        "shuffled": ("Three decoders, shuffled raters", {"loss#shuffle": True}),
+        "single": ("One decoder", {"network_def#decoders": 1}),
+    }
+    named = LIDC_BUDGET | {"raters": "named"}
+    return [
+        Job(title, runs / name, LIDC, runs / "data/train", runs / "data/test", [], named | settings, FEW_DRAWS)
+        for name, (title, settings) in variants.items()
+    ]
+
+
+EXPERIMENTS = {experiment.__name__: experiment for experiment in (cross_validation, kidney, lidc, simulated, shipped)}

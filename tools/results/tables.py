@@ -1,0 +1,93 @@
+"""The Markdown tables of each experiment, by name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from multirater.model import Model
+from multirater.reports.summary import METRICS, patient_intervals
+from multirater.storage import load_tensors
+
+from .experiments import LIDC, SYSTEMS
+from .jobs import Job
+from .probes import all_maps, epistemic_sums, median_seconds, some_images, unfamiliar_images
+
+HEADINGS = ["QUBIQ Dice ↑", "Q-score ↑", "GED ↓", "Diversity", "Similarity ↑", "Hungarian IoU ↑"]
+
+
+def markdown(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A table."""
+    return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows])
+
+
+def _cells(cases: pd.DataFrame, columns: list[str], sign: str = "") -> list[str]:
+    intervals = patient_intervals(cases, columns)
+    return [
+        f"{cases[c].mean():{sign}.3f} ({intervals[c][0]:{sign}.3f} to {intervals[c][1]:{sign}.3f})" for c in columns
+    ]
+
+
+def _scores(jobs: Sequence[Job]) -> str:
+    return markdown(["System", *HEADINGS], ([job.title, *_cells(job.cases(), METRICS)] for job in jobs))
+
+
+def _differences(jobs: Sequence[Job]) -> str:
+    """Each system less OMBA-UNet, case by case, which cancels how hard the cases are."""
+    reference = next(job for job in jobs if job.title == SYSTEMS["omba_unet"])
+    columns, cases = ["q_score", "ged", "similarity"], reference.cases()
+    rows = [
+        [job.title, *_cells((job.cases()[columns] - cases[columns]).assign(patient=cases["patient"]), columns, "+")]
+        for job in jobs
+        if job is not reference
+    ]
+    return markdown(["System, less OMBA-UNet", "Q-score ↑", "GED ↓", "Similarity ↑"], rows)
+
+
+def _cost(job: Job, image: np.ndarray) -> list[str]:
+    model, weights = Model(job.bundle), load_tensors(job.bundle / "models/model.pt")
+    parameters = sum(tensor.numel() for name, tensor in weights.items() if name.endswith(("weight", "bias", "rho")))
+    seconds = median_seconds(lambda: all_maps(model, image))
+    return [job.title, f"{parameters / 1e6:.2f} M", f"{job.training_seconds():.0f} s", f"{seconds * 1000:.0f} ms"]
+
+
+def _uncertainty(jobs: Sequence[Job]) -> str:
+    rows = [
+        [
+            job.title,
+            f"{job.metrics()['calibration']['error']:.3f}",
+            f"{job.metrics()['diversity_error_correlation']:.2f}",
+        ]
+        for job in jobs
+    ]
+    return markdown(["Bundle", "Calibration error ↓", "Rank correlation of diversity with 1 − similarity ↑"], rows)
+
+
+def _unfamiliar(data: Path) -> str:
+    model = Model(LIDC)
+    sums = {name: epistemic_sums(model, images) for name, images in unfamiliar_images(data).items()}
+    familiar = next(iter(sums.values()))
+    rows = [
+        [name, f"{own.mean():.2f}", f"{np.median(own):.2f}", f"{(np.sign(own[:, None] - familiar).mean() + 1) / 2:.2f}"]
+        for name, own in sums.items()
+    ]
+    return markdown(["Images", "Mean sum of the map", "Median", "Chance of exceeding a test slice"], rows)
+
+
+def tables(experiment: str, jobs: Sequence[Job], data: Path) -> dict[str, str]:
+    """An experiment's tables, once its jobs have run. Some are timed, so nothing else should be running."""
+    if experiment == "cross_validation":
+        cases = pd.concat([job.cases() for job in jobs])
+        return {experiment: markdown(["Cases", *HEADINGS], [[f"{len(cases)}, each held out", *_cells(cases, METRICS)]])}
+    made = {experiment: _scores(jobs)}
+    if experiment == "lidc":
+        (image,) = some_images(data / "lidc/test", 1)
+        made["lidc_differences"] = _differences(jobs)
+        made["lidc_cost"] = markdown(["System", "Parameters", "Training", "50 draws"], (_cost(j, image) for j in jobs))
+    if experiment == "shipped":
+        made["uncertainty"] = _uncertainty(jobs[1:])
+        made["unfamiliar"] = _unfamiliar(data)
+    return made
