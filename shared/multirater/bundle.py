@@ -21,7 +21,7 @@ from .runs.stored import stored_plan
 from .runs.train import train
 from .runs.workflow import root
 from .training.augmentation import Augmentation
-from .training.batches import CloseUp, ExampleCache, PrepareBatch, TrainingInferer, training_loader, validation_loader
+from .training.batches import ExampleCache, PrepareBatch, TrainingInferer, training_loader, validation_loader
 from .training.handlers import Checkpoints, Progress
 from .training.losses import MultiRaterLoss
 from .training.optimizer import KernelMuon, polynomial_schedule
@@ -30,7 +30,6 @@ from .training.validation import Validator
 __all__ = [
     "Augmentation",
     "Checkpoints",
-    "CloseUp",
     "Conv",
     "ConvUnit",
     "Decoder",

@@ -42,7 +42,8 @@ class Model:
         load_weights(network, root / "models" / "model.pt")
         self.network = folded(network).to(self.device)
 
-    def _image(self, image: Any) -> Image:
+    def read(self, image: Any) -> Image:
+        """What `predict` makes of its ``image``."""
         dims = self.plan.spatial_dims
         paths = image if isinstance(image, Sequence) and not isinstance(image, str) else [image]
         if all(isinstance(path, str | os.PathLike) for path in paths):
@@ -68,6 +69,6 @@ class Model:
         if draws is not None and not isinstance(draws, int):
             raise InputError(f"draws: expected a whole number, found {draws!r}")
         draws, seed = self.inferer.draws if draws is None else draws, self.inferer.seed if seed is None else seed
-        tensor, grid = self.plan.prepare(self._image(image))
+        tensor, grid = self.plan.prepare(self.read(image))
         inferer = HypothesisInferer(self.plan, draws, samples, seed=seed, amp=amp)
         return inferer(tensor[None].to(self.device), self.network, [grid])[0]

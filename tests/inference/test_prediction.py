@@ -57,3 +57,12 @@ def test_the_inferer_equals_a_loop_over_draws_and_encodes_once(monkeypatch, dims
     np.testing.assert_allclose(result.probability, torch.stack(votes).float().mean(dim=(0, 2)), atol=1e-6)
     assert result["y"].epistemic.any()
     assert len(passes) == 1
+
+
+@pytest.mark.parametrize(
+    ("field", "first", "cut_off"), [(slice(2, 6), 0, True), (slice(2, 6), 1, False), (slice(0, 8), 0, False)]
+)
+def test_an_outline_at_the_edge_of_the_field_is_flagged(field, first, cut_off):
+    prediction = Prediction(Grid((8, 8), None, (field, field), (4, 4)), np.ones(1), draws=1, max_samples=1)
+    prediction.add(np.ones((1, 1, 2, 2), bool), (slice(first, first + 2),) * 2)
+    assert prediction.is_cut_off == cut_off

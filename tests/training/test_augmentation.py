@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from multirater.training.augmentation import Augmentation
+from multirater.training.transplant import transplant
 
 
 @pytest.mark.parametrize("shape", [(12, 12), (10, 14), (8, 10, 6)])
@@ -31,3 +32,15 @@ def test_half_of_the_patches_seek_the_outline_and_keep_their_voxels():
     found = Augmentation(patch=12)(masks[:, 0], masks)[1].flatten(1).amax(dim=1)
     assert ((found > 0.999) | (found < 0.001)).all()
     assert found.mean() == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.parametrize("dims", [2, 3])
+def test_a_transplant_keeps_the_outlined_tissue_and_hides_the_hosts(dims):
+    masks = torch.zeros(2, 1, 1, *[24] * dims)
+    masks[0, ..., 3:7, 3:7] = masks[1, ..., 14:18, 14:18] = 1
+    image = masks[:, 0] * 10 + torch.tensor([1.0, 2.0]).view(2, *[1] * (dims + 1))
+    present = torch.ones(2, 1, 1, dtype=torch.bool)
+    moved = transplant(image, masks, present, share=1)
+    assert moved[0][masks[0, 0] > 0].median() == 11
+    assert (moved[0, ..., 10:, 10:] == 2).all()
+    assert torch.equal(transplant(image, masks, ~present, share=1), image)

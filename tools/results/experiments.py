@@ -26,10 +26,11 @@ SYSTEMS = {
     "oma_unet": "OMA-UNet",
     "omba_unet": "OMBA-UNet",
 }
-LIDC_BUDGET = {"epochs": 3, "val_fraction": 0}
+LIDC_BUDGET = {"epochs": 3, "field": 48, "val_fraction": 0}
 KIDNEY_BUDGET = {"epochs": 20, "val_fraction": 0}
 FEW_DRAWS = {"draws": 16}
 FOLDS = 3
+RECIPES = {"preset": ("`kidney.yaml`", [QUBIQ / "configs/kidney.yaml"]), "default": ("The default", [])}
 
 
 def _overlays(system: str) -> list[Path]:
@@ -43,7 +44,7 @@ def shipped(data: Path, runs: Path) -> list[Job]:
 
 
 def cross_validation(data: Path, runs: Path) -> list[Job]:
-    """The default recipe inside the kidney's Training folder: fold k holds out every third case from the k-th."""
+    """Recipes inside the kidney's Training folder: fold k holds out every third case from the k-th."""
     jobs = []
     for fold in range(FOLDS):
         rows = [
@@ -51,9 +52,11 @@ def cross_validation(data: Path, runs: Path) -> list[Job]:
             for index, case in enumerate(find_cases(data / "qubiq/kidney/Training"))
             for mask in case.masks
         ]
-        manifest = runs / "folds" / str(fold) / "cases.csv"
+        manifest = runs / "folds" / f"{fold}.csv"
         write_whole(manifest, csv_bytes(pd.DataFrame(rows, columns=["case", "image", "rater", "mask", "split"])))
-        jobs.append(Job(f"Fold {fold}", manifest.parent, QUBIQ, manifest, manifest, settings={"val_fraction": 0}))
+        for name, (title, overlays) in RECIPES.items():
+            folder = runs / "folds" / f"{name}{fold}"
+            jobs.append(Job(title, folder, QUBIQ, manifest, manifest, overlays, {"val_fraction": 0}))
     return jobs
 
 

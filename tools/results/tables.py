@@ -80,8 +80,9 @@ def _unfamiliar(data: Path) -> str:
 def tables(experiment: str, jobs: Sequence[Job], data: Path) -> dict[str, str]:
     """An experiment's tables, once its jobs have run. Some are timed, so nothing else should be running."""
     if experiment == "cross_validation":
-        cases = pd.concat([job.cases() for job in jobs])
-        return {experiment: markdown(["Cases", *HEADINGS], [[f"{len(cases)}, each held out", *_cells(cases, METRICS)]])}
+        pooled = pd.concat([job.cases().assign(recipe=job.title) for job in jobs]).groupby("recipe", sort=False)
+        rows = [[str(name), *_cells(cases, METRICS), f"{cases['ged'].median():.3f}"] for name, cases in pooled]
+        return {experiment: markdown(["Recipe", *HEADINGS, "Median GED"], rows)}
     made = {experiment: _scores(jobs)}
     if experiment == "lidc":
         (image,) = some_images(data / "lidc/test", 1)

@@ -134,7 +134,7 @@ def derive_plan(
 
     Args:
         working_size: typical images are shrunk until their longest side is no more than this.
-        field: as in `Plan`; dropped if more than one case in a hundred has a mask beyond it.
+        field: as in `Plan`; dropped if more than one case in twenty has a mask beyond it.
         raters: ``named`` or ``anonymous``.
         modality: ``ct`` or ``other``.
     """
@@ -154,7 +154,7 @@ def derive_plan(
     sides = [np.multiply(case.shape, zoom).max() for case, zoom in zip(training, zooms, strict=True)]
     is_ct = modality == "ct" if modality else sum(case.is_ct for case in training) * 2 > len(training)
     shrink = round(max(float(np.median(sides)) / working_size, 1.0), 4)
-    if field and np.mean([case.span > field * shrink for case in training]) > 0.01:
+    if field and np.mean([case.span > field * shrink for case in training]) > 0.05:
         logger.info("Masks reach beyond the central %d voxels, so the network will see whole images", field)
         field = None
     return Plan(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from monai.transforms import Transform
 from ..data.images import nifti_bytes
 from ..storage import case_folder, file_name, json_bytes, publish
 from .prediction import Prediction, Result
+
+logger = logging.getLogger(__name__)
 
 OPTIONAL = re.compile(r"(samples|rater_.+|hypothesis_\d+)\.nii\.gz")
 
@@ -39,6 +42,7 @@ def prediction_files(prediction: Prediction, samples: int, save_samples: int = 0
         "volumes": [int(np.count_nonzero(mask)) * (size or 1) for mask in masks],
         "consensus_volume": int(np.count_nonzero(prediction.consensus)) * (size or 1),
         "volume_unit": f"mm{len(grid.working)}" if size else "voxels",
+        "cut_off": prediction.is_cut_off,
         "diversity": diversity,
         "epistemic": epistemic,
         "draws": prediction.draws,
@@ -63,6 +67,8 @@ class SavePrediction(Transform):
             folder = case_folder(self.output_dir, data["case"].name)
             folder = folder / file_name(structure) if len(result) > 1 else folder
             files = prediction_files(prediction, self.samples, self.save_samples)
+            if prediction.is_cut_off:
+                logger.warning("%s: the outline reaches the edge of the field that the network sees", folder)
             replacing = self.overwrite and (folder / "summary.json").exists()
             publish(folder, files, self.overwrite)
             for path in list(folder.iterdir()) if replacing else ():

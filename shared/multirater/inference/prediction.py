@@ -102,6 +102,13 @@ class Prediction:
         """The weighted vote of `hypotheses`, which the Q-score reads."""
         return self._map(self._means >= 0.5)
 
+    @cached_property
+    def is_cut_off(self) -> bool:
+        """Whether the consensus touches the edge of a field that is smaller than the image."""
+        seen = self.grid.view(self.consensus[None])[0]
+        sides = [axis for axis, side in enumerate(self.grid.field) if side.start > 0]
+        return any(seen.take([0, -1], axis).any() for axis in sides)
+
     def _slots(self, count: int) -> list[np.ndarray]:
         if not 1 <= count <= self.max_samples:
             raise InputError(f"samples: expected 1 to {self.max_samples}, found {count}")

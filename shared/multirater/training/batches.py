@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from ignite.engine import Engine, Events
 from monai.data import Dataset
 from torch import Tensor
 from torch.utils.data import DataLoader, RandomSampler
@@ -19,6 +18,7 @@ from ..data.survey import map_cases
 from ..hardware import reduced_precision
 from ..networks.segmenter import Labels, Proposal, Segmenter
 from .augmentation import Augmentation
+from .transplant import transplant
 
 
 class ExampleCache(Dataset):
@@ -51,49 +51,29 @@ def validation_loader(dataset: ExampleCache, batch_size: int) -> DataLoader:
     return DataLoader(dataset, batch_size, collate_fn=collate)
 
 
-class CloseUp:
-    """A handler that shows only the central half of a plan's field for the first ``share`` of the steps.
-
-    Those steps cost a quarter in 2D. It does nothing unless four cases in five have all their masks in there.
-    """
-
-    def __init__(self, plan: Plan, dataset: ExampleCache, share: float) -> None:
-        self.size = (plan.field or 0) // 2
-        self.dims = plan.spatial_dims
-        masks = (example["masks"] for example in dataset.data) if plan.field and share else ()
-        inside = sum(np.count_nonzero(self._centre(own)) == np.count_nonzero(own) for own in masks)
-        self.share = share if inside >= 0.8 * len(dataset) else 0
-
-    def _centre(self, array: Any) -> Any:
-        starts = [max(size - self.size, 0) // 2 for size in array.shape[-self.dims :]]
-        return array[(..., *(slice(start, start + self.size) for start in starts))]
-
-    def attach(self, engine: Engine) -> None:
-        engine.add_event_handler(Events.ITERATION_STARTED, self._crop)
-
-    def _crop(self, engine: Any) -> None:
-        state = engine.state
-        if state.iteration <= self.share * state.max_epochs * state.epoch_length:
-            state.batch |= {key: self._centre(state.batch[key]) for key in ("image", "masks")}
-
-
 @dataclass(frozen=True)
 class PrepareBatch:
     """An engine's ``prepare_batch``: moves a batch to the device, augments it and pads it for the network.
 
     For anonymous raters it cuts no patches, since a hypothesis's weight is about the whole image.
+
+    Attributes:
+        transplant: the share of images whose outlined tissue is given another image's surroundings.
     """
 
     plan: Plan
     network: Segmenter
     augmentation: Augmentation
+    transplant: float = 0.0
 
     def __call__(
         self, batch: dict[str, Tensor], device: torch.device, non_blocking: bool = False
     ) -> tuple[Tensor, Labels, tuple[Labels], dict[str, Any]]:
         image, masks, present = (batch[key].to(device) for key in ("image", "masks", "present"))
         augmentation = replace(self.augmentation, patch=None) if self.plan.anonymous else self.augmentation
-        image, masks = augmentation(image, masks / 255)
+        masks = masks / 255
+        image = transplant(image, masks, present, self.transplant) if self.transplant else image
+        image, masks = augmentation(image, masks)
         labels = Labels(self.network.pad(masks.flatten(1, 2)).unflatten(1, present.shape[1:]), present)
         return self.network.pad(image), labels, (labels,), {}
 
