@@ -57,6 +57,7 @@ def test_loose_images_keep_their_relative_paths(tmp_path):
         ([], "found none"),
         (["a.png", "a.nii"], "case a: expected one image"),
         (["c/image.nii", "c/ann.nii", "c/ann.nii.gz"], "one mask by rater ann"),
+        (["c/image.nii", "c/Ann Lee.nii", "d/image.nii", "d/ann\xa0lee.nii"], "expected one spelling"),
         (["c/image.nii", "c/image_old.nii"], "expected one image"),
         (["train/p/n/images/slice-0.png", "test/p/m/images/slice-0.png"], "patient p: expected one split"),
     ],

@@ -130,6 +130,14 @@ def test_raters_may_be_missing_and_cases_unlabelled(data, tmp_path, caplog):
     assert read(bundle / "configs/metadata.json")["plan"]["raters"] == ["dilated", "eroded", "unchanged"]
 
 
+def test_a_validation_case_by_strangers_is_left_out(tmp_path, caplog):
+    case_folders(tmp_path / "data/train", count=1)
+    for mask in case_folders(tmp_path / "data/val", count=1, seed=1).glob("*/[!i]*"):
+        mask.rename(mask.with_name(f"other_{mask.name}"))
+    assert (train(tmp_path / "data", tmp_path / "mine") / "models/model.pt").exists()
+    assert "these raters and structures: val/case0" in caplog.text
+
+
 def test_a_damaged_file_stops_training_before_it_starts(data, tmp_path):
     (data / "case2/eroded.nii.gz").write_bytes(b"")
     with pytest.raises(SystemExit, match="case case2, rater eroded"):

@@ -6,15 +6,12 @@ import json
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-
-from multirater.storage import json_bytes, write_whole
 
 
 def run_bundle(configs: Sequence[Path], dataset: Path, output: Path, settings: Mapping[str, Any]) -> None:
@@ -45,11 +42,10 @@ class Job:
         return self.folder / "bundle" if self.train_on else self.source
 
     def run(self) -> None:
-        if self.train_on and not (timing := self.folder / "training_seconds.json").exists():
-            start = time.monotonic()
-            run_bundle([self.source / "configs/train.json", *self.overlays], self.train_on, self.bundle, self.settings)
-            write_whole(timing, json_bytes(time.monotonic() - start))
         if not (self.folder / "scores/metrics.json").exists():
+            if self.train_on:
+                overlaid = [self.source / "configs/train.json", *self.overlays]
+                run_bundle(overlaid, self.train_on, self.bundle, self.settings)
             configs = [self.bundle / "configs" / name for name in ("train.json", "evaluate.json")]
             run_bundle(configs, self.score_on, self.folder / "scores", self.scoring)
         print(f"{self.folder}: GED {self.metrics()['ged']:.3f}", flush=True)
@@ -59,6 +55,3 @@ class Job:
 
     def cases(self) -> pd.DataFrame:
         return pd.read_csv(self.folder / "scores/cases.csv")
-
-    def training_seconds(self) -> float:
-        return json.loads((self.folder / "training_seconds.json").read_bytes())

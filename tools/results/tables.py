@@ -51,7 +51,7 @@ def _cost(job: Job, image: np.ndarray) -> list[str]:
     model, weights = Model(job.bundle), load_tensors(job.bundle / "models/model.pt")
     parameters = sum(tensor.numel() for name, tensor in weights.items() if name.endswith(("weight", "bias", "rho")))
     seconds = median_seconds(lambda: all_maps(model, image))
-    return [job.title, f"{parameters / 1e6:.2f} M", f"{job.training_seconds():.0f} s", f"{seconds * 1000:.0f} ms"]
+    return [job.title, f"{parameters / 1e6:.2f} M", f"{seconds * 1000:.0f} ms"]
 
 
 def _uncertainty(jobs: Sequence[Job]) -> str:
@@ -87,7 +87,7 @@ def tables(experiment: str, jobs: Sequence[Job], data: Path) -> dict[str, str]:
     if experiment == "lidc":
         (image,) = some_images(data / "lidc/test", 1)
         made["lidc_differences"] = _differences(jobs)
-        made["lidc_cost"] = markdown(["System", "Parameters", "Training", "50 draws"], (_cost(j, image) for j in jobs))
+        made["lidc_cost"] = markdown(["System", "Parameters", "50 draws"], (_cost(j, image) for j in jobs))
     if experiment == "shipped":
         made["uncertainty"] = _uncertainty(jobs[1:])
         made["unfamiliar"] = _unfamiliar(data)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,9 +52,21 @@ def natural_key(text: str) -> tuple[list[int | str], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text))], text
 
 
+def _check_spelling(kind: str, names: Iterable[str]) -> None:
+    """Names that only look alike would silently count as two people."""
+    spellings: dict[str, str] = {}
+    for name in sorted(set(names)):
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+        if (other := spellings.setdefault(plain, name)) != name:
+            raise InputError(f"{kind} {name}: expected one spelling, found {other!a} and {name!a}")
+
+
 def checked(cases: Iterable[Case]) -> list[Case]:
     """The cases in order of name, refusing repeated names and masks, and patients in two splits."""
     ordered = sorted(cases, key=lambda case: natural_key(case.name))
+    _check_spelling("rater", (mask.rater for case in ordered for mask in case.masks))
+    _check_spelling("structure", (mask.structure for case in ordered for mask in case.masks if mask.structure))
+    _check_spelling("patient", (case.patient for case in ordered if case.patient != case.name))
     names: dict[str, Case] = {}
     patients: dict[str, Case] = {}
     for case in ordered:

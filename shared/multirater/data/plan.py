@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from ..errors import InputError
-from .cases import MAX_RATERS, natural_key
+from .cases import MAX_RATERS, Case, natural_key
 from .grid import Grid, upright_axes
 from .images import Image
 from .labels import Structures, find_structures
@@ -44,6 +44,13 @@ class Plan:
     shrink: float = 1.0
     window: Sequence[float] | None = None
     field: int | None = None
+
+    def can_learn_from(self, case: Case) -> bool:
+        """Whether some mask of the case shows one of the structures, by one of the raters."""
+        return any(
+            mask.structure in (None, *self.structures) and (self.anonymous or mask.rater in self.raters)
+            for mask in case.masks
+        )
 
     def grid(self, image: Image) -> Grid:
         """The way from this image to the network's grid."""

@@ -82,6 +82,9 @@ def train() -> None:
         cases = with_validation(labelled(find_cases(dataset), dataset), run["val_fraction"], run["seed"])
         surveyed = survey([case for case in cases if case.split != "test"], run["network_def#spatial_dims"])
         plan = _plan(run, surveyed)
+        if unused := [s.case.name for s in surveyed if not plan.can_learn_from(s.case)]:
+            logger.warning("Left out, having no mask of these raters and structures: %s", ", ".join(unused))
+            surveyed = [s for s in surveyed if plan.can_learn_from(s.case)]
         training, validation = (tuple(s for s in surveyed if s.case.split == split) for split in ("train", "val"))
         logger.info("Cases: %d to train on, %d to choose the epoch", len(training), len(validation))
 
