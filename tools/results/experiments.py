@@ -30,7 +30,12 @@ LIDC_BUDGET = {"epochs": 3, "field": 48, "val_fraction": 0}
 KIDNEY_BUDGET = {"epochs": 20, "val_fraction": 0}
 FEW_DRAWS = {"draws": 16}
 FOLDS = 3
-RECIPES = {"preset": ("`kidney.yaml`", [QUBIQ / "configs/kidney.yaml"]), "default": ("The default", [])}
+KIDNEY = QUBIQ / "configs/kidney.yaml"
+RECIPES = {
+    "default": ("The default", []),
+    "preset": ("`kidney.yaml` (shipped)", [KIDNEY]),
+    "blocks": ("The same with Bayesian blocks, 90 epochs", [KIDNEY, Path(__file__).with_name("bayesian_blocks.yaml")]),
+}
 
 
 def _overlays(system: str) -> list[Path]:
@@ -97,7 +102,7 @@ def simulated(data: Path, runs: Path) -> list[Job]:
         "shuffled": ("Three decoders, shuffled raters", {"loss#shuffle": True}),
         "single": ("One decoder", {"network_def#decoders": 1}),
     }
-    named = LIDC_BUDGET | {"raters": "named"}
+    named = LIDC_BUDGET | {"epochs": 1, "raters": "named"}
     return [
         Job(title, runs / name, LIDC, runs / "data/train", runs / "data/test", [], named | settings, FEW_DRAWS)
         for name, (title, settings) in variants.items()
