@@ -164,6 +164,13 @@ def test_names_stay_text_in_configs_paths_tables_and_the_page(data, tmp_path):
     assert not any(str(tmp_path).encode() in content for content in contents(bundle).values())
 
 
+@pytest.mark.parametrize("word", ["None", "null"])
+def test_a_setting_can_be_turned_off_from_the_command_line(data, tmp_path, monkeypatch, word):
+    monkeypatch.setattr("sys.argv", ["monai/bundle/__main__.py", "run", "--augmentation#patch", word])
+    bundle = train(data, tmp_path / "mine", **{"augmentation#patch": None if word == "None" else word})
+    assert read(bundle / "configs/train.json")["augmentation"]["patch"] is None
+
+
 def test_finetuning_matches_heads_by_name(trained, data, tmp_path):
     for case in data.iterdir():
         (case / "dilated.nii.gz").rename(case / "zed.nii.gz")

@@ -117,6 +117,11 @@ class OMBAUNet(Segmenter):
             raise InputError(f"bayesian: expected a list drawn from {list(PARTS)}, found {bayesian!r}")
         skips = skip_channels or channels
         widths = decoder_channels or skips[:-1]
+        if not len(channels) == len(skips) == len(widths) + 1:
+            raise InputError(
+                f"channels: expected as many skip_channels and one fewer decoder_channels as {list(channels)}, "
+                f"found {list(skips)} and {list(widths)}"
+            )
         self.structures = structures
         self.levels = len(channels)
         self.trunks = nn.ModuleList(

@@ -29,7 +29,7 @@ def check_names(config: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
 
 
 def with_literals(value: Any, default: Any, name: str = "") -> Any:
-    """Read ``false`` and ``null``, which a command line passes on as text, wherever a switch or None is the default."""
+    """Read ``null``, and ``false`` for a switch, which a command line passes on as text."""
     if isinstance(value, dict) and isinstance(default, dict):
         return {key: with_literals(item, default.get(key, item), key) for key, item in value.items()}
     text = str(value).lower()
@@ -37,7 +37,7 @@ def with_literals(value: Any, default: Any, name: str = "") -> Any:
         if text not in ("true", "false", "1", "0"):
             raise InputError(f"--{name}: expected True or False, found {value!r}")
         return text in ("true", "1")
-    return None if text in ("null", "none") and (default is None or name in ("field", *CHOICES)) else value
+    return None if text in ("null", "none") else value
 
 
 def check_value(name: str, value: Any, default: Any) -> None:

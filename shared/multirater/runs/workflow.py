@@ -8,6 +8,7 @@ import inspect
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -48,14 +49,22 @@ def resolve(parser: ConfigParser, id: str) -> Any:
         raise
 
 
+def _command_line() -> list[str]:
+    return sys.argv[1:] if Path(sys.argv[0]).parts[-3:] == ("monai", "bundle", "__main__.py") else []
+
+
+def _typed_as_none() -> dict[str, None]:
+    """The settings given as ``None`` on the command line, which MONAI drops."""
+    words = [part for word in _command_line() for part in word.split("=", 1)]
+    return {name[2:]: None for name, value in pairwise(words) if name.startswith("--") and value == "None"}
+
+
 def _as_typed() -> dict[str, str]:
     """Text settings from the command line itself, before ``2024_01`` became a number and ``#`` a comment."""
-    if Path(sys.argv[0]).parts[-3:] != ("monai", "bundle", "__main__.py"):
-        return {}
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for name in TEXT:
         parser.add_argument(*{f"--{name}", f"--{name.replace('_', '-')}"}, dest=name, nargs="?", const="")
-    return {name: text for name, text in vars(parser.parse_known_args()[0]).items() if text is not None}
+    return {name: text for name, text in vars(parser.parse_known_args(_command_line())[0]).items() if text is not None}
 
 
 class Run:
@@ -70,6 +79,7 @@ class Run:
         self.bundle = Path(root())
         check_format(self.bundle)
         defaults = ConfigParser.load_config_files([workflow.config_root_path / name for name in files])
+        workflow.parser.update(_typed_as_none())
         given = dict(workflow.parser.get())
         check_names(given, defaults)
         self.structures = read_structures(with_literals(given.get("structures"), None))
