@@ -21,7 +21,7 @@ PAGE = BUNDLES.parent / "docs" / "results.md"
 
 def with_table(page: str, name: str, table: str) -> str:
     """The page with what lies between ``<!-- name -->`` and the next ``<!-- end -->`` replaced."""
-    page, count = re.subn(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", lambda _: f"{table}\n", page)
+    page, count = re.subn(f"(?s)(<!-- {name} -->\n).*?(?=<!-- end -->)", lambda at: f"{at[1]}\n{table}\n\n", page)
     if count != 1:
         raise InputError(f"{PAGE}: expected one place for the table {name}, found {count}")
     return page

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -82,11 +83,11 @@ def cases_picture(panels: Sequence[Panel]) -> bytes:
             axes.imshow(values, cmap=colours, vmin=0, vmax=top, aspect=panel.aspect)
         for axes in row:
             axes.set(xticks=[], yticks=[])
-        row[0].set_ylabel(f"{panel.title[-34:]}\nGED {panel.ged:.3f}", fontsize=8, parse_math=False)
+        row[0].set_ylabel(f"{textwrap.fill(panel.title[-66:], 34)}\nGED {panel.ged:.3f}", fontsize=8, parse_math=False)
     for axes, title in zip(grid[0], ["Raters", "Predicted outlines", *(name for name, *_ in maps)], strict=True):
         axes.set_title(title)
     for axes in grid[-1, 2:]:
-        figure.colorbar(axes.images[0], ax=axes, location="bottom", shrink=0.85)
+        figure.colorbar(axes.images[0], cax=axes.inset_axes((0.08, -0.09, 0.84, 0.05)), orientation="horizontal")
     return _png(figure)
 
 
