@@ -20,6 +20,12 @@ def test_no_change_is_the_default(shape):
     torch.testing.assert_close(Augmentation()(image, image[:, None])[0], image)
 
 
+def test_flipping_one_axis_leaves_the_other():
+    image = torch.tensor([[1.0, 2], [3, 4]]).expand(20, 1, 2, 2)
+    moved = Augmentation(flip=1)(image, image[:, None])[0]
+    assert moved.round().unique(dim=0).flatten(1).tolist() == [[1, 2, 3, 4], [2, 1, 4, 3]]
+
+
 def test_rotation_keeps_a_disc_round_in_an_oblong_image():
     x, y = torch.meshgrid(torch.arange(30.0) - 14.5, torch.arange(60.0) - 29.5, indexing="ij")
     blob = torch.exp(-(x**2 + y**2) / 40).expand(8, 1, -1, -1)

@@ -15,7 +15,16 @@ from ..data.labels import Structures
 from ..errors import InputError
 
 CHOICES = {"raters": ("named", "anonymous"), "modality": ("ct", "other")}
-LEAST = {"epochs": 1, "batch_size": 1, "epoch_size": 1, "draws": 1, "samples": 1, "working_size": 8, "field": 8}
+LEAST = {
+    "epochs": 1,
+    "val_interval": 1,
+    "batch_size": 1,
+    "epoch_size": 1,
+    "draws": 1,
+    "samples": 1,
+    "working_size": 8,
+    "field": 8,
+}
 BELOW = {"val_fraction": 1, "seed": 2**63, "draws": 10_001, "samples": 10_001, "save_samples": 10_001}
 TEXT = ("dataset_dir", "output_dir", "split")
 

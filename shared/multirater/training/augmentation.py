@@ -26,6 +26,7 @@ class Augmentation:
         shift: a share of the patch's size.
         warp: a smooth deformation, as a share of the patch's size.
         mirror: also flip and swap the axes. Wrong where the side of the body matters.
+        flip: an axis to flip in half of the images, for when mirroring the other would be wrong.
         contrast: the change in gain and offset of intensities, which span about -1..1.
         share: how many images are moved off their grid; the rest keep their voxels, which keeps thin outlines sharp.
     """
@@ -37,6 +38,7 @@ class Augmentation:
     shift: float = 0.0
     warp: float = 0.0
     mirror: bool = False
+    flip: int | None = None
     contrast: float = 0.0
     share: float = 1.0
 
@@ -56,6 +58,8 @@ class Augmentation:
         matrices[:, :2, :2] = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
         zoom = _uniform(count, 1, 1) * self.scale + _uniform(count, 1, dims) * self.stretch
         matrices *= (zoom * moved[:, None, None]).exp()
+        if self.flip is not None:
+            matrices[:, :, self.flip] *= torch.randint(2, (count, 1)) * 2 - 1
         if self.mirror:
             matrices[:, :, :2] *= torch.randint(2, (count, 1, 2)) * 2 - 1
             if patch[0] == patch[1]:

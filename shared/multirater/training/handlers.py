@@ -108,7 +108,8 @@ class Checkpoints:
         weights = {name: tensor.cpu() for name, tensor in self.network.state_dict().items()}
         self._require_finite(engine, *weights.values())
         score = _validation_score(self.validator)
-        if score is None or score <= self.best:
+        fresh = self.validator.state.epoch == engine.state.epoch
+        if (score is None and self.best == math.inf) or (score is not None and fresh and score <= self.best):
             self.best = self.best if score is None else score
             save_tensors(self.folder / WEIGHTS, weights)
         state = {name: part.state_dict() for name, part in self.parts.items()}
