@@ -34,7 +34,8 @@ KIDNEY = QUBIQ / "configs/kidney.yaml"
 RECIPES = {
     "default": ("The default", []),
     "preset": ("`kidney.yaml` (shipped)", [KIDNEY]),
-    "blocks": ("The same with Bayesian blocks, 90 epochs", [KIDNEY, Path(__file__).with_name("bayesian_blocks.yaml")]),
+    "flip": ("`kidney.yaml`, flipping front and back", [KIDNEY, Path(__file__).with_name("front_back_flip.yaml")]),
+    "blocks": ("`kidney.yaml`, Bayesian blocks, 90 epochs", [KIDNEY, Path(__file__).with_name("bayesian_blocks.yaml")]),
 }
 
 

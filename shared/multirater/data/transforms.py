@@ -11,7 +11,7 @@ import torch
 from monai.transforms import Transform
 
 from .cases import Case, natural_key
-from .images import Image, read_image
+from .images import Image, is_placed, read_image
 from .labels import LabelMap, rater_masks, read_labels
 from .plan import Plan
 from .survey import Surveyed
@@ -34,6 +34,8 @@ class LoadCase(Transform):
         image, grid = self.plan.prepare(source)
         if self.plan.window and source.voxels.dtype == np.uint8:
             logger.warning("%s has 8 bits, but this bundle expects Hounsfield units", source.source)
+        if self.plan.spacing is None and is_placed(source.affine):
+            logger.warning("%s has a direction and spacing, but the training images had none to match", source.source)
         item = {"case": data, "source": source, "image": image, "grid": grid}
         if self.masks:
             labels = read_labels(data, source, self.plan.spatial_dims)
