@@ -22,8 +22,9 @@ def test_outputs_lie_on_the_inputs_grid_and_agree_with_python(trained, tmp_path)
     rotation = Rotation.from_euler("xyz", [10, 5, 200], degrees=True).as_matrix()
     affine = nib.affines.from_matvec(rotation @ np.diag([0.5, 0.8, 3]), [4, 5, 6])
     image = read(case_folders(tmp_path / "data", count=1, shape=(37, 30)) / "case0/image.nii.gz")[..., None]
+    image += np.random.default_rng(0).normal(0, 40, image.shape)  # so that some voxels are in doubt
     path = save(tmp_path / "scan.nii.gz", image, affine)
-    folder = infer(trained, path, tmp_path / "out", save_samples=5) / "scan"
+    folder = infer(trained, path, tmp_path / "out", save_samples=5, draws=50) / "scan"
     names = [*MAPS, "rater_dilated", "rater_eroded", "rater_unchanged", "samples"]
     assert {path.name for path in folder.iterdir()} == {f"{name}.nii.gz" for name in names} | {"summary.json"}
     for name in names:
@@ -32,7 +33,7 @@ def test_outputs_lie_on_the_inputs_grid_and_agree_with_python(trained, tmp_path)
         np.testing.assert_allclose(written.affine, affine, atol=1e-5)
     model = multirater.load(trained)
     for source in (path, str(path), LoadImage()(path)):
-        result = model.predict(source, draws=3)
+        result = model.predict(source, draws=50)
         assert all(np.array_equal(getattr(result, name), read(folder / f"{name}.nii.gz")) for name in MAPS)
     summary = read(folder / "summary.json")
     assert summary["consensus_volume"] == pytest.approx(result.consensus.sum() * 0.4, rel=1e-4)
