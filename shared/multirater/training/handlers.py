@@ -27,9 +27,10 @@ CHECKPOINT = Path("training/checkpoint.pt")
 EVENTS = Path("training/tensorboard")
 
 
-def _validation_score(validator: Validator) -> float | None:
+def _validation_score(validator: Validator, epoch: int) -> float | None:
+    """None if that epoch was not validated."""
     score = validator.state.metrics.get("val_ged")
-    return None if score is None else float(score)
+    return None if score is None or validator.state.epoch != epoch else float(score)
 
 
 class Progress:
@@ -53,7 +54,7 @@ class Progress:
     def _report(self, engine: Engine) -> None:
         state = engine.state
         line = f"Epoch {state.epoch}/{state.max_epochs}: loss {state.metrics['loss']:.4f}"
-        if (score := _validation_score(self.validator)) is not None:
+        if (score := _validation_score(self.validator, state.epoch)) is not None:
             state.metrics["val_ged"] = score
             line += f", validation GED {score:.4f}"
         logger.info("%s, %.0f s", line, time.monotonic() - self.started)
@@ -107,10 +108,10 @@ class Checkpoints:
     def _save(self, engine: Engine) -> None:
         weights = {name: tensor.cpu() for name, tensor in self.network.state_dict().items()}
         self._require_finite(engine, *weights.values())
-        score = _validation_score(self.validator)
-        fresh = self.validator.state.epoch == engine.state.epoch
-        if (score is None and self.best == math.inf) or (score is not None and fresh and score <= self.best):
-            self.best = self.best if score is None else score
+        score = _validation_score(self.validator, engine.state.epoch)
+        score = math.inf if score is None else score
+        if score <= self.best:
+            self.best = score
             save_tensors(self.folder / WEIGHTS, weights)
         state = {name: part.state_dict() for name, part in self.parts.items()}
         position = {"best": self.best, "epoch": engine.state.epoch, "iteration": engine.state.iteration}
