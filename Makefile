@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+PEERS := .venv-peers/.installed
+LABEL := .venv-label/.installed
 
-.PHONY: install demo test lint results bench
+.PHONY: install demo test test-shipping lint package label results bench
 
 install: $(READY)
 
@@ -11,20 +13,48 @@ $(READY): requirements.txt pyproject.toml
 	$(BIN)/python -m pip install --quiet -r requirements.txt -e ".[dev]"
 	touch $@
 
+# What we are measured against. It sees .venv's packages, and keeps its own out of there: they slow MONAI's import.
+$(PEERS): tools/requirements-peers.txt $(READY)
+	$(PYTHON) -m venv .venv-peers
+	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
+		> "$$(.venv-peers/bin/python -c 'import site; print(site.getsitepackages()[0])')/project.pth"
+	.venv-peers/bin/python -m pip install --quiet -r $<
+	touch $@
+
+# MONAI Label needs an older pydicom, and would bring CUDA packages that it does not use here.
+$(LABEL): tools/requirements-label.txt
+	$(PYTHON) -m venv .venv-label
+	.venv-label/bin/python -m pip install --quiet -r $<
+	.venv-label/bin/python -m pip install --quiet --no-deps monailabel==0.8.5 pydicom-seg==0.4.1 torchvision==0.15.2
+	touch $@
+
 demo: $(READY)
 	$(BIN)/multirater demo
 
 test: $(READY)
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n 2 -m "not shipping"
+
+# The wheel, the archives and MONAI Label, each in an environment of its own.
+test-shipping: $(READY) $(LABEL)
+	$(BIN)/python -m pytest -q -m shipping
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Needs MULTIRATER_DATA; see docs/results.md. ARGS="--only kidney" rebuilds one table.
-results: $(READY)
-	PYTHONPATH=tools $(BIN)/python -m results $(ARGS)
+# The shipped bundles, or ARGS=MINE for your own; see docs/sharing.md.
+package: $(READY)
+	PYTHONPATH=tools $(BIN)/python -m zoo $(ARGS)
 
-bench: $(READY)
-	PYTHONPATH=tools $(BIN)/python tools/bench.py
+# ARGS="--studies SCANS --bundles omba_unet_liver3d"; see docs/monai-label.md.
+label: $(LABEL)
+	PYTHONPATH=shared:tools .venv-label/bin/python -m label_app $(ARGS)
+
+# Needs MULTIRATER_DATA; see docs/results.md. ARGS="--only kidney" rebuilds one table.
+results: $(PEERS)
+	PYTHONPATH=tools .venv-peers/bin/python -m results $(ARGS)
+
+# ARGS="--only fusion" times one group.
+bench: $(PEERS) $(LABEL)
+	PYTHONPATH=tools .venv-peers/bin/python -m bench $(ARGS)

@@ -1,5 +1,6 @@
 """Small files that tests write, and the bundle commands that read them."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -8,11 +9,15 @@ import numpy as np
 import PIL.Image
 from monai.bundle import run
 
+from multirater.data.geometry import whole
+from multirater.inference.prediction import Prediction, Sampling, Voxels
+from multirater.inference.tally import Tally
 from multirater.shipped import BUNDLES
 from multirater.simulation.phantoms import phantom
 from multirater.simulation.raters import simulated_masks
 
 QUBIQ, LIDC, PROB = (BUNDLES / name for name in ("omba_unet_qubiq", "omba_unet_lidc", "prob_unet_lidc"))
+LIVER, MNIST = BUNDLES / "omba_unet_liver3d", BUNDLES / "confusion_cnn_mnist"
 QUICK = {"epochs": 1, "epoch_size": 4, "batch_size": 2}
 
 
@@ -34,6 +39,25 @@ def square(low, high, size=16, value=1):
     mask = np.zeros((size, size), np.uint8)
     mask[low:high, low:high] = value
     return mask
+
+
+def tallied(logits, grid, weights=None, samples=20, batch=3):
+    """The prediction that (draws, hypotheses, *working) logits make, a few draws at a time."""
+    weights = np.ones(logits.shape[1]) / logits.shape[1] if weights is None else weights
+    sampling = Sampling(weights, len(logits), samples)
+    tally = Tally(grid, whole(grid.working), sampling)
+    for first in range(0, len(logits), batch):
+        tally.add(logits[first : first + batch], first)
+    return Prediction(grid, sampling, Voxels.joined(sampling, tally.finish()))
+
+
+def rows(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def dice(first, second):
+    return 2 * np.count_nonzero(first & second) / (np.count_nonzero(first) + np.count_nonzero(second))
 
 
 def case_folders(root, count=4, shape=(32, 32), seed=0, affine=None, radius=1):

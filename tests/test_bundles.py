@@ -94,7 +94,7 @@ def test_the_lidc_weights_outline_a_central_ball(bundle, tmp_path):
 def test_bundles_are_found_by_name(capsys):
     main(["path", "omba_unet_qubiq"])
     assert capsys.readouterr().out == f"{QUBIQ}\n"
-    with pytest.raises(InputError, match="expected one of omba_unet_lidc.*found 'lidc'"):
+    with pytest.raises(InputError, match="expected one of .*omba_unet_lidc.*found 'lidc'"):
         multirater.load("lidc")
 
 

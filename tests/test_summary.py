@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from multirater.reports.summary import METRICS, patient_intervals, summarise
+from multirater.reports.scores import METRICS, Score
+from multirater.reports.summary import case_table, patient_intervals, summarise
 
 
 def test_intervals_resample_patients_not_cases():
@@ -12,8 +13,12 @@ def test_intervals_resample_patients_not_cases():
 
 
 def test_calibration_and_the_correlation_of_diversity_with_error():
-    table = pd.DataFrame(dict.fromkeys(METRICS, [0.1, 0.2, 0.9]) | {"similarity": [0.9, 0.3, 0.2], "case": list("abc")})
-    table = table.assign(patient="p", structure="s", trained_on=False, chosen_on=False)
-    summary = summarise(table, np.array([[10, 0, 30], [1, 0, 27], [3, 0, 27]]))
+    calibration = np.array([[10, 0, 30], [1, 0, 27], [3, 0, 27]])
+    scores = [
+        Score(case, "p", "s", 3, dict.fromkeys(METRICS, spread) | {"similarity": alike}, (1, total), calibration / 3)
+        for case, spread, alike, total in zip("abc", [0.1, 0.2, 0.9], [0.9, 0.3, 0.2], [2, 2, 8], strict=True)
+    ]
+    summary = summarise(scores, case_table(scores, {}))
     assert summary["diversity_error_correlation"] == pytest.approx(1)
     assert summary["calibration"] == {"error": 0.05, "predicted": [0.1, 0.9], "voted": [0.3, 0.9], "voxels": [10, 30]}
+    assert (summary["dice"], summary["structures"]["s"]["pooled_dice"]) == (0.75, 0.5)

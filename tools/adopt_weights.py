@@ -10,7 +10,7 @@ from multirater.errors import InputError, one_line_errors
 from multirater.runs.stored import FINGERPRINTS
 from multirater.shipped import find_bundle
 from multirater.storage import json_bytes, write_whole
-from multirater.training.handlers import WEIGHTS
+from multirater.weights import WEIGHTS
 
 
 def adopt(trained: Path, shipped: Path) -> None:

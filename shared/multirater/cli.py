@@ -3,22 +3,47 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+import ast
+import difflib
+import logging
+import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, NoReturn
 
 from . import __version__
 from .errors import one_line_errors
 from .shipped import find_bundle
 
 
-def _demo(arguments: argparse.Namespace) -> None:
-    from .demo import demo
+def _structures(arguments: argparse.Namespace) -> Any:
+    from .data.structures import read_structures
 
-    demo(arguments.output_dir)
+    try:
+        return read_structures(arguments.structures and ast.literal_eval(arguments.structures))
+    except (ValueError, SyntaxError):
+        return read_structures(arguments.structures)  # which says what was expected
 
 
-def _path(arguments: argparse.Namespace) -> None:
-    print(find_bundle(arguments.bundle))
+def _audit(arguments: argparse.Namespace) -> None:
+    from .commands.audit import audit
+
+    audit(arguments.data, arguments.output_dir, arguments.raters, _structures(arguments), arguments.overwrite)
+
+
+def _fuse(arguments: argparse.Namespace) -> None:
+    from .commands.fuse import fuse
+
+    count = fuse(arguments.data, arguments.output_dir, arguments.method, _structures(arguments), arguments.overwrite)
+    print(f"Fused {count} case(s) into {arguments.output_dir}")
+
+
+def _score(arguments: argparse.Namespace) -> None:
+    from .commands.score import score
+
+    paths = arguments.predictions, arguments.data, arguments.output_dir
+    score(*paths, arguments.split, _structures(arguments), arguments.samples, arguments.overwrite)
+    print(f"Report: {arguments.output_dir / 'report.html'}")
 
 
 def _simulate(arguments: argparse.Namespace) -> None:
@@ -28,34 +53,84 @@ def _simulate(arguments: argparse.Namespace) -> None:
     print(f"Wrote {count} case(s) with three simulated raters to {arguments.output_dir}")
 
 
+def _path(arguments: argparse.Namespace) -> None:
+    print(find_bundle(arguments.bundle))
+
+
+def _demo(arguments: argparse.Namespace) -> None:
+    from .demo import demo
+
+    demo(arguments.output_dir)
+
+
 def _switch(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise argparse.ArgumentTypeError(f"expected True or False, found {text!r}")
     return text.lower() == "true"
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    """Run a subcommand."""
-    parser = argparse.ArgumentParser(prog="multirater", description="Learn from experts who disagree.")
+def _user_path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+class Parser(argparse.ArgumentParser):
+    """Names the nearest option when one is misspelt."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        known = self._option_string_actions
+        for name in (word.partition("=")[0] for word in args or () if word.startswith("--") and not self._subparsers):
+            if not any(option.startswith(name) for option in known):
+                self.error(
+                    f"{name}: expected an option, found an unknown name; the nearest is {difflib.get_close_matches(name, known, 1, 0)[0]}"
+                )
+        return super().parse_known_args(args, namespace)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.format_usage()}error: {message}\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = Parser(prog="multirater", description="Learn from experts who disagree.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    demo = commands.add_parser("demo", help="train, predict and score on generated phantoms")
-    demo.add_argument("--output_dir", type=Path, default=Path("demo_output"), help="default: %(default)s")
-    demo.set_defaults(command=_demo)
+    def command(run: Callable[[argparse.Namespace], None], purpose: str, **paths: str) -> argparse.ArgumentParser:
+        own = commands.add_parser(run.__name__[1:], help=purpose, description=purpose)
+        own.set_defaults(command=run)
+        for name, meaning in paths.items():
+            own.add_argument(name, type=_user_path, help=meaning)
+        if paths:
+            own.add_argument("--output_dir", type=_user_path, required=True)
+            own.add_argument("--overwrite", type=_switch, nargs="?", const=True, default=False, metavar="True")
+        return own
 
-    path = commands.add_parser("path", help="print where a shipped bundle lies")
-    path.add_argument("bundle", help="its name, such as omba_unet_qubiq")
-    path.set_defaults(command=_path)
+    data = "a labelled folder, a manifest, or a CSV of class labels"
+    audit = command(_audit, "check the data, compare the raters and write report.html", data=data)
+    audit.add_argument("--raters", choices=["named", "anonymous"], help="is a name one person? Default: by the layout")
+    fuse = command(_fuse, "make one label from several raters'", data=data)
+    methods = ["staple", "dawid-skene", "vote", "mean"]
+    fuse.add_argument("--method", choices=methods, help="default: staple for masks, dawid-skene for a table")
+    saved = "an inference output folder, a folder with a file per case, or a CSV of image and label"
+    score = command(_score, "score any tool's saved predictions against every rater", predictions=saved, data=data)
+    score.add_argument("--split", help="default: test, else val, else all")
+    score.add_argument("--samples", type=int, default=100, help="level sets of a probability map; default: %(default)s")
+    for own in (audit, fuse, score):
+        own.add_argument("--structures", help="label values by name, such as \"{'liver': [1, 2], 'tumour': [2]}\"")
 
-    simulate = commands.add_parser("simulate", help="make eroded, unchanged and dilated raters from single labels")
-    simulate.add_argument("data", type=Path, help="a labelled folder or manifest")
-    simulate.add_argument("--output_dir", type=Path, required=True)
+    purpose = "make eroded, unchanged and dilated raters from single labels"
+    simulate = command(_simulate, purpose, data="a labelled folder or manifest")
     simulate.add_argument("--radius", type=int, default=1, help="in voxels; default: %(default)s")
     simulate.add_argument("--rater", help="whose masks to start from, if there are several raters")
-    simulate.add_argument("--overwrite", type=_switch, nargs="?", const=True, default=False)
-    simulate.set_defaults(command=_simulate)
+    command(_path, "print where a shipped bundle lies").add_argument("bundle", help="such as omba_unet_qubiq")
+    demo = command(_demo, "train, predict and score on generated phantoms")
+    demo.add_argument("--output_dir", type=_user_path, default=Path("demo_output"), help="default: %(default)s")
+    return parser
 
-    arguments = parser.parse_args(argv)
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run a subcommand."""
+    arguments = _parser().parse_args(sys.argv[1:] if argv is None else argv)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger(__package__).setLevel(logging.INFO)
     with one_line_errors():
         arguments.command(arguments)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import platform
 
 import torch
 
 
 def default_device() -> torch.device:
-    """The GPU if there is one."""
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """The GPU if there is one; under ``torchrun``, this process's own."""
+    own = int(os.environ.get("LOCAL_RANK", 0))
+    return torch.device(f"cuda:{own % torch.cuda.device_count()}" if torch.cuda.is_available() else "cpu")
 
 
 def has_bfloat16(device: torch.device) -> bool:

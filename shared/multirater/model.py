@@ -8,14 +8,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from monai.bundle import ConfigParser
 from monai.data import MetaTensor
 
-from .data.images import Image, from_array, read_image
-from .data.plan import Plan
+from .data.image import Image, from_array
+from .data.images import read_image
+from .data.items import ClassPlan, read_item
+from .data.points import Point, marks, read_points
+from .data.votes import Item
 from .errors import InputError
 from .hardware import default_device
+from .inference.classes import Classification, ClassInferer
+from .inference.engine import predict_item
 from .inference.inferer import HypothesisInferer
 from .inference.prediction import Result
 from .metrics.arrays import as_array
@@ -23,30 +29,48 @@ from .networks.blocks import folded
 from .runs.stored import check_format
 from .runs.workflow import resolve
 from .shipped import find_bundle
-from .storage import load_weights
+from .weights import WEIGHTS, load_weights
+
+
+def open_bundle(root: Path) -> tuple[ConfigParser, torch.nn.Module]:
+    """A bundle's inference config, and its network with the weights loaded strictly."""
+    check_format(root)
+    parser = ConfigParser(ConfigParser.load_config_file(root / "configs" / "inference.json"))
+    for name in [name for name in sys.modules if name.partition(".")[0] == "scripts"]:
+        del sys.modules[name]  # another bundle's may have the same name
+    sys.path.insert(0, str(root))
+    try:
+        network = resolve(parser, "network_def")
+    finally:
+        sys.path.remove(str(root))
+    load_weights(network, root / WEIGHTS)
+    return parser, network
+
+
+def _points(points: Any) -> list[Point]:
+    if isinstance(points, str | os.PathLike):
+        return read_points(Path(points))
+    positions = np.atleast_2d(as_array(points))
+    if positions.shape[1:] != (3,) or not len(positions) or not np.isfinite(positions).all():
+        raise InputError(f"points: expected a file or (count, 3) RAS positions in mm, found shape {positions.shape}")
+    return [Point(tuple(position), f"points[{index}]") for index, position in enumerate(positions.tolist())]
 
 
 class Model:
     """A bundle's network with its weights, ready to predict. `multirater.load` makes one."""
 
     def __init__(self, bundle: str | Path, device: str | None = None) -> None:
-        root = find_bundle(bundle)
-        check_format(root)
-        if str(root) not in sys.path:
-            sys.path.append(str(root))  # for a network in the bundle's scripts/
-        parser = ConfigParser(ConfigParser.load_config_file(root / "configs" / "inference.json"))
-        self.plan: Plan = resolve(parser, "plan")
-        self.inferer: HypothesisInferer = resolve(parser, "inferer")
+        parser, network = open_bundle(find_bundle(bundle))
+        self.plan = resolve(parser, "plan")
+        self.inferer = resolve(parser, "inferer")
         self.device = torch.device(device) if device else default_device()
-        network = resolve(parser, "network_def")
-        load_weights(network, root / "models" / "model.pt")
         self.network = folded(network).to(self.device)
 
-    def read(self, image: Any) -> Image:
+    def read(self, image: Any, spatial_dims: int | None = None) -> Image:
         """What `predict` makes of its ``image``."""
-        dims = self.plan.spatial_dims
+        dims = spatial_dims or self.plan.spatial_dims
         paths = image if isinstance(image, Sequence) and not isinstance(image, str) else [image]
-        if all(isinstance(path, str | os.PathLike) for path in paths):
+        if paths and all(isinstance(path, str | os.PathLike) for path in paths):
             return read_image([Path(path) for path in paths], dims)
         array = as_array(image)
         affine = as_array(image.affine) if isinstance(image, MetaTensor) and image.affine.shape == (4, 4) else None
@@ -54,10 +78,26 @@ class Model:
             array = array[0] if len(array) == 1 else array.transpose(*range(1, array.ndim), 0)
         return from_array(array, dims, affine)
 
+    def _classify(self, image: Any) -> Classification:
+        is_path, plan = isinstance(image, str | os.PathLike), self.plan
+        if plan.spatial_dims and not (is_path and Path(image).suffix.lower() == ".npy"):
+            source: Image | np.ndarray = self.read(image)
+        else:
+            item = Item("image", Path(image if is_path else "image"), "", pixels=None if is_path else as_array(image))
+            source = read_item(item, plan.spatial_dims)
+        return Classification.of(plan.classes, ClassInferer(plan)(plan.prepare(source)[None], self.network)[0])
+
     def predict(
-        self, image: Any, draws: int | None = None, samples: int = 100, seed: int | None = None, amp: bool = True
-    ) -> Result:
-        """Predict one image, with the same result as the bundle's inference command.
+        self,
+        image: Any,
+        draws: int | None = None,
+        samples: int = 100,
+        seed: int | None = None,
+        amp: bool = True,
+        points: Any = None,
+        exact: bool = False,
+    ) -> Any:
+        """Predict one image, as the bundle's inference command does: a `Result`, or a classifier's `Classification`.
 
         Args:
             image: a path, a path per channel, or an array with the axes that its file would have: (column, row) for
@@ -65,10 +105,16 @@ class Model:
             draws: weight draws, or latent samples; by default, the bundle's number.
             samples: the most that ``result[structure].samples(count)`` will be asked for.
             amp: use bfloat16 where the device has it.
+            points: nodules in a whole CT, as a file or as ``(count, 3)`` RAS positions in mm.
+            exact: sample even where the first draws find certain background.
         """
-        if draws is not None and not isinstance(draws, int):
-            raise InputError(f"draws: expected a whole number, found {draws!r}")
+        if isinstance(self.plan, ClassPlan):
+            return self._classify(image)
         draws, seed = self.inferer.draws if draws is None else draws, self.inferer.seed if seed is None else seed
-        tensor, grid = self.plan.prepare(self.read(image))
-        inferer = HypothesisInferer(self.plan, draws, samples, seed=seed, amp=amp)
-        return inferer(tensor[None].to(self.device), self.network, [grid])[0]
+        inferer = HypothesisInferer(self.plan, draws, samples, seed=seed, amp=amp, exact=exact)
+        if points is None:
+            item = dict(zip(("image", "grid"), self.plan.prepare(self.read(image)), strict=True))
+        else:
+            item = {"source": (source := self.read(image, 3)), "points": marks(_points(points), source)}
+        result: Result = predict_item(item, inferer, self.network)
+        return result

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import io
 import json
 import os
-import pickle
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock, Timeout
 
 from .errors import InputError
@@ -80,30 +77,3 @@ def exclusive(folder: Path) -> Iterator[None]:
                     (folder / LOCK).unlink(missing_ok=True)
     except Timeout as error:
         raise InputError(f"{folder}: expected a folder that no other run is writing to, found one in use") from error
-
-
-def save_tensors(path: Path, state: Mapping[str, Any]) -> None:
-    """Save weights or a checkpoint."""
-    buffer = io.BytesIO()
-    torch.save(state, buffer)
-    write_whole(path, buffer.getvalue(), durable=True)
-
-
-def load_tensors(path: Path) -> dict[str, Any]:
-    """Load weights or a checkpoint on the CPU. Pickled code is refused."""
-    if not path.is_file():
-        raise InputError(f"{path}: expected weights, found no file; has training finished an epoch?")
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, OSError) as error:
-        raise InputError(f"{path}: expected weights only, found pickled code or a damaged file") from error
-
-
-def load_weights(network: torch.nn.Module, path: Path) -> None:
-    """Load a bare state dict, all of which must fit."""
-    state = load_tensors(path)
-    try:
-        network.load_state_dict(state)
-    except (RuntimeError, TypeError) as error:
-        found = " ".join(str(error).split())[:240]
-        raise InputError(f"{path}: expected weights that fit network_def, found: {found}") from error

@@ -6,7 +6,8 @@ import pytest
 from pydicom.data import get_testdata_file
 
 from files import save, square
-from multirater.data.images import on_grid_of, read_file
+from multirater.data.geometry import on_grid_of
+from multirater.data.images import read_file
 from multirater.errors import InputError
 
 RAMP = np.arange(20 * 24, dtype=np.uint16).reshape(20, 24)

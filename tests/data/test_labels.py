@@ -3,8 +3,8 @@ import PIL.Image
 import pytest
 
 from files import save, square
-from multirater.data.labels import find_structures, rater_masks
 from multirater.data.layouts import find_cases
+from multirater.data.structures import case_masks, find_structures
 from multirater.data.survey import survey
 from multirater.errors import InputError
 
@@ -28,18 +28,19 @@ def test_binary_masks_are_the_same_however_they_are_saved(tmp_path):
         picture.save(tmp_path / f"p{index}.png")
     labels = labels_of(tmp_path, one=MASK, white=MASK * 255, real=MASK.astype(np.float32))
     structures = find_structures(labels)
-    masks, present = rater_masks(labels, structures, [label.file.rater for label in labels], (16, 16, 1))
-    assert present.shape == (1, 11)
-    assert (masks[0, ..., 0] == MASK).all()
+    (masks,) = case_masks(labels, structures, (16, 16)).values()
+    assert len(masks) == 11
+    assert all((mask == MASK).all() for mask in masks.values())
 
 
 def test_values_become_structures_which_may_overlap(tmp_path):
     labels = labels_of(tmp_path, a=NESTED, b=NESTED, empty=MASK * 0)
     assert find_structures(labels) == {"label_1": (1,), "label_2": (2,)}
     structures = find_structures(labels, {"liver": [1, 2], "tumour": [2]})
-    masks, present = rater_masks(labels, structures, ["a", "missing", "b", "empty"], (16, 16, 1))
-    assert masks.sum(axis=(2, 3, 4)).tolist() == [[36, 0, 36, 0], [4, 0, 4, 0]]
-    assert present.tolist() == [[True, False, True, True]] * 2
+    sizes = {
+        name: {r: m.sum() for r, m in own.items()} for name, own in case_masks(labels, structures, (16, 16)).items()
+    }
+    assert sizes == {"liver": {"a": 36, "b": 36, "empty": 0}, "tumour": {"a": 4, "b": 4, "empty": 0}}
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_values_become_structures_which_may_overlap(tmp_path):
 def test_doubtful_masks_are_refused(tmp_path, masks, asked, message):
     def read():
         labels = labels_of(tmp_path, **masks)
-        rater_masks(labels, find_structures(labels, asked), list(masks), (16, 16, 1))
+        case_masks(labels, find_structures(labels, asked), (16, 16))
 
     with pytest.raises(InputError, match=message):
         read()

@@ -2,11 +2,9 @@ import nibabel as nib
 import numpy as np
 import pytest
 import torch
-from torch.nn import functional as F
 
-from files import save, square
-from multirater.data.grid import Grid
-from multirater.data.images import from_array
+from files import save, square, tallied
+from multirater.data.image import from_array
 from multirater.data.layouts import find_cases
 from multirater.data.plan import Plan, derive_plan
 from multirater.data.splits import with_validation
@@ -19,19 +17,6 @@ def plan(dims=2, **settings):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_masks_equal_a_whole_interpolation(seed):
-    rng = np.random.default_rng(seed)
-    shape, working = (tuple(rng.integers(3, 20, 2 + seed % 2).tolist()) for _ in range(2))
-    logits = torch.randn(2, *working) - 2.3
-    box, masks = Grid(shape, None, tuple(slice(0, size) for size in shape), working).to_masks(logits)
-    placed = np.zeros((2, *shape), bool)
-    placed[:, *box] = masks
-    assert np.array_equal(
-        placed, F.interpolate(logits[None], shape, mode="trilinear" if seed % 2 else "bilinear")[0] > 0
-    )
-
-
-@pytest.mark.parametrize("seed", range(10))
 def test_any_storage_order_gives_the_same_input_and_comes_back(seed):
     rng = np.random.default_rng(seed)
     dims = 2 + seed % 2
@@ -41,10 +26,7 @@ def test_any_storage_order_gives_the_same_input_and_comes_back(seed):
         plan(dims, window=(0, 1)).prepare(from_array(image.get_fdata(), dims, image.affine)) for image in (scan, turned)
     )
     assert torch.equal(tensor, expected)
-    box, masks = grid.to_masks(tensor)
-    stored = np.zeros((1, *grid.shape), bool)
-    grid.view(stored)[:, *box] = masks
-    assert np.array_equal(stored[0], turned.get_fdata() > 0.5)
+    assert np.array_equal(tallied(tensor[None], grid).consensus, turned.get_fdata() > 0.5)
 
 
 def test_images_are_brought_to_the_training_spacing_and_field():

@@ -1,12 +1,15 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional as F
 
+from files import tallied
 from multirater import metrics
+from multirater.data.geometry import whole
 from multirater.data.grid import Grid
 from multirater.data.plan import Plan
-from multirater.inference import inferer
-from multirater.inference.prediction import Prediction, allot
+from multirater.inference import inferer, regions, tally
+from multirater.inference.prediction import allot
 from multirater.networks.bayesian import hold_draws
 from multirater.networks.omba_unet import OMBAUNet
 
@@ -16,15 +19,15 @@ def test_samples_are_shared_out_by_weight():
     assert allot(np.array([0.02, 0.88, 0.1]), 16).tolist() == [0, 14, 2]
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_streamed_statistics_equal_their_definitions(seed):
+@pytest.mark.parametrize("seed", range(16))
+def test_streamed_statistics_equal_those_of_every_draw_interpolated_whole(seed, monkeypatch):
     rng = np.random.default_rng(seed)
-    shape, draws, weights = (5, 4, 3)[: 2 + seed % 2], 4 + seed, rng.dirichlet(np.ones(3))
-    masks = rng.random((draws, 3, *shape)) < rng.random((3, *shape)) - 0.2
-    grid = Grid.plain(shape)
-    prediction = Prediction(grid, weights, draws, max_samples=20)
-    prediction.add(masks[:3], grid.field)
-    prediction.add(masks[3:], grid.field, first_draw=3)
+    monkeypatch.setattr(tally, "TILE", 100)
+    shape, working = (tuple(rng.integers(3, 14, 2 + seed % 2).tolist()) for _ in range(2))
+    draws, weights = 4 + seed, rng.dirichlet(np.ones(3))
+    logits = 2 * torch.randn(working) + torch.randn(3, *working) + torch.randn(draws, 3, *working) / 2 - seed / 4
+    masks = F.interpolate(logits, shape, mode="trilinear" if seed % 2 else "bilinear").numpy() > 0
+    prediction = tallied(logits, Grid(shape, None, whole(shape), working), weights)
 
     p = np.tensordot(weights, masks.mean(axis=0), 1)
     np.testing.assert_allclose(prediction.probability, p, atol=1e-6)
@@ -63,6 +66,49 @@ def test_the_inferer_equals_a_loop_over_draws_and_encodes_once(monkeypatch, dims
     ("field", "first", "cut_off"), [(slice(2, 6), 0, True), (slice(2, 6), 1, False), (slice(0, 8), 0, False)]
 )
 def test_an_outline_at_the_edge_of_the_field_is_flagged(field, first, cut_off):
-    prediction = Prediction(Grid((8, 8), None, (field, field), (4, 4)), np.ones(1), draws=1, max_samples=1)
-    prediction.add(np.ones((1, 1, 2, 2), bool), (slice(first, first + 2),) * 2)
-    assert prediction.is_cut_off == cut_off
+    logits = -torch.ones(1, 1, 4, 4)
+    logits[..., first : first + 2, first : first + 2] = 1
+    assert tallied(logits, Grid((8, 8), None, (field, field), (4, 4))).is_cut_off == cut_off
+
+
+def restless_network(dims):
+    network = OMBAUNet(
+        dims, 1, 1, 2, channels=(4, 4, 4), decoder_convs=1 + dims % 2, linear_upsampling=dims == 2
+    ).eval()
+    for name, parameter in network.named_parameters():
+        if name.endswith("rho"):
+            parameter.data.fill_(-2)
+    for branch in network.branches:
+        branch.head.bias.data.zero_()
+    return network
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_decoding_a_box_equals_cutting_it_out(seed):
+    rng, dims = np.random.default_rng(seed), 2 + seed % 2
+    network = restless_network(dims)
+    box = tuple(slice(start, start + int(rng.integers(1, 9))) for start in rng.integers(0, 24, dims).tolist())
+    with torch.no_grad(), hold_draws(network, [0, 1]):
+        features = network.encode(torch.randn(1, 1, *[32] * dims))
+        torch.testing.assert_close(network.decode_within(features, box), network.decode(features)[..., *box])
+
+
+@pytest.mark.parametrize("shape", [(150, 61), (90, 13, 70)])
+def test_windows_hold_each_draw_so_the_maps_have_no_seams(shape, monkeypatch):
+    network, image = restless_network(len(shape)), torch.randn(1, 1, *shape)
+    grid = Grid(stored := tuple(size + 7 for size in shape), None, whole(stored), shape)
+    predict = inferer.HypothesisInferer(Plan(len(shape), 1, {"x": ()}, "ab"), 4, amp=False)
+    (entire,) = predict(image, network, [grid])
+    monkeypatch.setattr(regions, "MARGINS", {2: 24, 3: 24})
+    monkeypatch.setattr(regions, "WINDOW", int(np.prod(shape) * 0.75))
+    assert len(regions.windows(shape, network.divisor)) > 1
+    (windowed,) = predict(image, network, [grid])
+    assert entire.epistemic.any()
+    for name in ("probability", "epistemic"):
+        assert np.abs(getattr(windowed, name) - getattr(entire, name)).sum() < 1e-3 * getattr(entire, name).sum()
+
+
+def test_doubtful_boxes_are_separate_and_widen_where_draws_differ():
+    probes = torch.full((2, 1, 64, 64), -9.0)
+    probes[:, :, 10, 10], probes[0, :, 50, 50], probes[:, :, 30, 30] = 1, -6, -3
+    assert regions.doubtful_boxes(probes, whole((64, 64))) == [(slice(7, 12),) * 2, (slice(47, 52),) * 2]

@@ -26,7 +26,7 @@ def test_outputs_lie_on_the_inputs_grid_and_agree_with_python(trained, tmp_path)
     path = save(tmp_path / "scan.nii.gz", image, affine)
     folder = infer(trained, path, tmp_path / "out", save_samples=5, draws=50) / "scan"
     names = [*MAPS, "rater_dilated", "rater_eroded", "rater_unchanged", "samples"]
-    assert {path.name for path in folder.iterdir()} == {f"{name}.nii.gz" for name in names} | {"summary.json"}
+    assert {path.name for path in folder.iterdir()} == {f"{name}.nii.gz" for name in names} | {"summary.json", "sample_bits.npz"}
     for name in names:
         written = nib.load(folder / f"{name}.nii.gz")
         assert written.shape == (37, 30, 1) + (5,) * (name == "samples")
@@ -96,7 +96,7 @@ def test_pickled_code_and_later_formats_are_refused(trained, phantoms, tmp_path)
         infer(bundle, phantoms, tmp_path / "out")
     metadata = bundle / "configs/metadata.json"
     metadata.write_text(json.dumps(read(metadata) | {"format_version": 99}))
-    with pytest.raises(SystemExit, match="copy: expected a format_version of at most 1, found 99"):
+    with pytest.raises(SystemExit, match="copy: expected a format_version of at most 2, found 99"):
         infer(bundle, phantoms, tmp_path / "out")
 
 

@@ -65,7 +65,7 @@ def test_half_of_the_samples_are_empty_when_half_of_the_raters_see_nothing(tmp_p
     data = lidc_slices(tmp_path / "data", patients=8)
     bundle = train(data, tmp_path / "mine", epochs=2, epoch_size=320, batch_size=8)
     prediction = multirater.load(bundle).predict(data / "patient0/nodule-0/images/slice-0.png", draws=4)["nodule"]
-    assert prediction.raters is None
+    assert prediction.sampling.raters is None
     assert prediction.samples(100).any(axis=(1, 2)).mean() == pytest.approx(0.5, abs=0.1)
     assert evaluate(bundle, data, tmp_path / "scores")["ged"] < 0.2
 

@@ -1,7 +1,8 @@
 import numpy as np
 
 from files import square
-from multirater.training.batches import ExampleCache, collate, training_loader
+from multirater.training.batches import collate, training_loader
+from multirater.training.cache import ExampleCache
 
 
 def examples(mask, count=3):

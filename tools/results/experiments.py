@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import pandas as pd
-
 from multirater.data.layouts import find_cases
 from multirater.reports.tables import csv_bytes
 from multirater.shipped import BUNDLES
@@ -59,7 +57,7 @@ def cross_validation(data: Path, runs: Path) -> list[Job]:
             for mask in case.masks
         ]
         manifest = runs / "folds" / f"{fold}.csv"
-        write_whole(manifest, csv_bytes(pd.DataFrame(rows, columns=["case", "image", "rater", "mask", "split"])))
+        write_whole(manifest, csv_bytes(["case", "image", "rater", "mask", "split"], rows))
         for name, (title, overlays) in RECIPES.items():
             folder = runs / "folds" / f"{name}{fold}"
             jobs.append(Job(title, folder, QUBIQ, manifest, manifest, overlays, {"val_fraction": 0}))

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from multirater.model import Model
-from multirater.reports.summary import METRICS, patient_intervals
-from multirater.storage import load_tensors
+from multirater.reports.scores import METRICS
+from multirater.reports.summary import patient_intervals
+from multirater.weights import load_tensors
 
 from .experiments import LIDC, SYSTEMS
 from .jobs import Job

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +21,7 @@ SPLIT_NAMES = {
 
 @dataclass(frozen=True)
 class MaskFile:
-    """One rater's mask. Without a structure's name, its label values say what is what."""
+    """One rater's mask. Without a structure's name, its label values or its segments' names say what is what."""
 
     path: Path
     rater: str
@@ -34,7 +34,7 @@ class Case:
 
     Attributes:
         name: unique in its data set; outputs go in a folder of this name.
-        images: one file, or one per channel.
+        images: one file or folder of slices, or one per channel.
         split: ``train``, ``val``, ``test``, or None if the data does not say.
         anonymous: the layout is one whose raters' names are no persons.
     """
@@ -52,37 +52,40 @@ def natural_key(text: str) -> tuple[list[int | str], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text))], text
 
 
-def _check_spelling(kind: str, names: Iterable[str]) -> None:
+def plain_name(name: str) -> str:
+    """The same for names that differ only in case, spacing or the way that accents are encoded."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def spelling_faults(kind: str, names: Iterable[str]) -> Iterator[InputError]:
     """Names that only look alike would silently count as two people."""
     spellings: dict[str, str] = {}
     for name in sorted(set(names)):
-        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-        if (other := spellings.setdefault(plain, name)) != name:
-            raise InputError(f"{kind} {name}: expected one spelling, found {other!a} and {name!a}")
+        if (other := spellings.setdefault(plain_name(name), name)) != name:
+            yield InputError(f"{kind} {name}: expected one spelling, found {other!a} and {name!a}")
 
 
-def checked(cases: Iterable[Case]) -> list[Case]:
-    """The cases in order of name, refusing repeated names and masks, and patients in two splits."""
-    ordered = sorted(cases, key=lambda case: natural_key(case.name))
-    _check_spelling("rater", (mask.rater for case in ordered for mask in case.masks))
-    _check_spelling("structure", (mask.structure for case in ordered for mask in case.masks if mask.structure))
-    _check_spelling("patient", (case.patient for case in ordered if case.patient != case.name))
+def listing_faults(cases: Iterable[Case]) -> Iterator[InputError]:
+    """What is wrong before any file is read: repeated names and masks, and patients in two splits."""
+    cases = list(cases)
+    yield from spelling_faults("rater", (mask.rater for case in cases for mask in case.masks))
+    yield from spelling_faults("structure", (mask.structure for c in cases for mask in c.masks if mask.structure))
+    yield from spelling_faults("patient", (case.patient for case in cases if case.patient != case.name))
     names: dict[str, Case] = {}
     patients: dict[str, Case] = {}
-    for case in ordered:
+    for case in cases:
         if (other := names.setdefault(case.name, case)) is not case:
-            raise InputError(
+            yield InputError(
                 f"case {case.name}: expected one image of this name, found {other.images[0]} and {case.images[0]}"
             )
         if (other := patients.setdefault(case.patient, case)).split != case.split:
-            raise InputError(
+            yield InputError(
                 f"patient {case.patient}: expected one split, found {other.split or 'none'} (case {other.name}) "
                 f"and {case.split or 'none'} (case {case.name})"
             )
         masks: dict[tuple[str, str | None], MaskFile] = {}
         for mask in case.masks:
             if (twin := masks.setdefault((mask.rater, mask.structure), mask)) is not mask:
-                raise InputError(
+                yield InputError(
                     f"case {case.name}: expected one mask by rater {mask.rater}, found {twin.path} and {mask.path}"
                 )
-    return ordered

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import nibabel as nib
@@ -11,8 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .images import Image, is_placed
-from .labels import bounding_box
+from .geometry import whole
+from .image import Image, is_placed
+
+SLAB = 2**22  # voxels of a volume that are held as floats at once
 
 
 def _orientation(affine: np.ndarray | None) -> tuple[list[int], list[int]]:
@@ -26,15 +29,16 @@ def _orientation(affine: np.ndarray | None) -> tuple[list[int], list[int]]:
 def upright_axes(image: Image) -> tuple[tuple[int, ...], tuple[float, ...] | None]:
     """An image's shape and spacing with its axes towards R, A and S, less a 2D image's flat one."""
     shape = image.voxels.shape[1:]
-    axes = [axis for axis in _orientation(image.affine)[0] if shape[axis] > 1]
+    axes = [axis for axis in _orientation(image.affine)[0] if shape[axis] > 1 or image.spatial_dims == 3]
     spacing = None if image.affine is None else tuple(nib.affines.voxel_sizes(image.affine)[axes].tolist())
     return tuple(shape[axis] for axis in axes), spacing
 
 
-def _interpolation(stored: int, working: int) -> Tensor:
-    """The ``(stored, working)`` matrix of linear interpolation between voxel centres."""
-    at = ((torch.arange(stored) + 0.5) * (working / stored) - 0.5).clamp(0, working - 1)
-    return (1 - (at[:, None] - torch.arange(working)).abs()).clamp(min=0)
+def _resized(planes: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Linear interpolation that averages where it shrinks, so that a finer scan looks like a coarser one."""
+    return (
+        planes if planes.shape[1:] == shape else F.interpolate(planes[None], shape, mode="bilinear", antialias=True)[0]
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +57,19 @@ class Grid:
     @classmethod
     def plain(cls, shape: tuple[int, ...]) -> Grid:
         """The grid of a tensor that is used as it is."""
-        return cls(shape, None, tuple(slice(0, size) for size in shape), shape)
+        return cls(shape, None, whole(shape), shape)
+
+    @classmethod
+    def of(cls, image: Image) -> Grid:
+        """All of an image, upright, at its own resolution."""
+        shape = upright_axes(image)[0]
+        return cls(image.shape, image.affine, whole(shape), shape)
+
+    def upright(self, voxel: np.ndarray) -> np.ndarray:
+        """The place of a volume's stored voxel in `view`."""
+        order, backwards = _orientation(self.affine)
+        along = [self.shape[axis] - 1 - voxel[axis] if axis in backwards else voxel[axis] for axis in order]
+        return np.array(along) - [side.start for side in self.field]
 
     @property
     def voxel_size(self) -> float | None:
@@ -68,30 +84,29 @@ class Grid:
         order, backwards = _orientation(self.affine)
         stored = stored if stored.ndim == 4 else stored[..., None]
         upright = np.flip(stored, tuple(axis + 1 for axis in backwards)).transpose(0, *(axis + 1 for axis in order))
-        return upright.squeeze(tuple(axis for axis in (1, 2, 3) if upright.shape[axis] == 1))[:, *self.field]
+        return (upright.squeeze(upright.shape.index(1, 1)) if len(self.field) == 2 else upright)[:, *self.field]
 
-    def to_working(self, stored: np.ndarray) -> Tensor:
-        """Resample ``(count, *shape)`` values to float ``(count, *working)``."""
-        values = torch.from_numpy(self.view(stored).astype(np.float32, order="C"))
-        if values.shape[1:] == self.working:
-            return values
-        flat = len(self.working) == 2
-        return F.interpolate(values[None], self.working, mode="bilinear" if flat else "trilinear", antialias=flat)[0]
+    def flat_indices(self, coordinates: Sequence[np.ndarray]) -> np.ndarray:
+        """Where voxels of `view` lie in the stored array, laid out with its first axis fastest as NIfTI has it."""
+        order, backwards = _orientation(self.affine)
+        shape = (*self.shape, 1)[:3]
+        axes = [axis for axis in order if shape[axis] > 1 or len(self.field) == 3]
+        flat = np.zeros((), np.int32)
+        for axis, along, side in zip(axes, coordinates, self.field, strict=True):
+            at = along.astype(np.int32) + side.start
+            flat = flat + (shape[axis] - 1 - at if axis in backwards else at) * math.prod(shape[:axis])
+        return flat
 
-    def to_masks(self, logits: Tensor) -> tuple[tuple[slice, ...], np.ndarray]:
-        """Interpolate ``(count, *working)`` logits to the field and threshold them: a box in `view`, and its masks.
-
-        Nothing is positive beyond the positive logits' neighbours, so only that box is computed, with no loss.
-        """
-        box = list(bounding_box((logits.amax(dim=0) > 0).cpu().numpy()))
-        for axis, (inside, field) in enumerate(zip(box, self.field, strict=True)):
-            stored, working = field.stop - field.start, self.working[axis]
-            if stored == working or inside.start == inside.stop:
-                logits = logits.narrow(axis + 1, inside.start, inside.stop - inside.start)
-                continue
-            matrix = _interpolation(stored, working)
-            (box[axis],) = bounding_box(matrix[:, inside].any(dim=1).numpy())
-            (reach,) = bounding_box(matrix[box[axis]].any(dim=0).numpy())
-            near = logits.movedim(axis + 1, -1)[..., reach].float()
-            logits = (near @ matrix[box[axis], reach].T.to(near.device)).movedim(-1, axis + 1)
-        return tuple(box), (logits > 0).cpu().numpy()
+    def to_working(self, stored: np.ndarray, scale: Callable[[Tensor], Tensor] = lambda values: values) -> Tensor:
+        """Resample ``(count, *shape)`` values to float ``(count, *working)``, after ``scale`` has met each voxel."""
+        view = self.view(stored)
+        if len(self.working) == 2:
+            return _resized(scale(torch.from_numpy(view.astype(np.float32, order="C"))), self.working)
+        width, height, depth = self.working
+        volumes = []
+        for volume in view:
+            slabs = np.array_split(volume.T, min(math.ceil(volume.size / SLAB), len(volume.T)))
+            floats = (scale(torch.from_numpy(slab.astype(np.float32, order="C"))) for slab in slabs)
+            slices = torch.cat([_resized(slab, (height, width)) for slab in floats]).flatten(1)
+            volumes.append(_resized(slices[None], (depth, height * width)).view(depth, height, width).permute(2, 1, 0))
+        return torch.stack(volumes).contiguous()

@@ -11,15 +11,16 @@ import numpy as np
 from torch import Tensor
 
 from ..errors import InputError
-from .cases import MAX_RATERS, Case, natural_key
+from .cases import MAX_RATERS, natural_key
 from .grid import Grid, upright_axes
-from .images import Image
-from .labels import Structures, find_structures
+from .image import Image
+from .intensities import network_input, usual_channels
+from .structures import Structures, find_structures, raters_of
 from .survey import Surveyed
 
 logger = logging.getLogger(__name__)
 
-MAX_WORKING_VOXELS = 2**24
+MAX_WORKING_VOXELS = {2: 2**24, 3: 2**28}
 MIN_WINDOW_HU = 100.0
 
 
@@ -45,12 +46,9 @@ class Plan:
     window: Sequence[float] | None = None
     field: int | None = None
 
-    def can_learn_from(self, case: Case) -> bool:
+    def can_learn_from(self, case: Surveyed) -> bool:
         """Whether some mask of the case shows one of the structures, by one of the raters."""
-        return any(
-            mask.structure in (None, *self.structures) and (self.anonymous or mask.rater in self.raters)
-            for mask in case.masks
-        )
+        return any(self.anonymous or rater in self.raters for rater in raters_of(case.labels, self.structures))
 
     def grid(self, image: Image) -> Grid:
         """The way from this image to the network's grid."""
@@ -60,44 +58,19 @@ class Plan:
             zoom *= np.divide(spacing, self.spacing)
         seen = np.minimum(shape, np.ceil(self.field / zoom)).astype(int) if self.field else np.array(shape)
         working = tuple(max(round(size), 1) for size in (seen * zoom).tolist())
-        if math.prod(working) > MAX_WORKING_VOXELS or max(working) < min(4, max(seen)):
+        if math.prod(working) > (most := MAX_WORKING_VOXELS[self.spatial_dims]) or max(working) < min(4, max(seen)):
             raise InputError(
-                f"{image.source}: expected 4 to {MAX_WORKING_VOXELS:,} voxels on the network's grid, found {working} "
+                f"{image.source}: expected 4 to {most:,} voxels on the network's grid, found {working} "
                 f"(shape {shape}, spacing {spacing}; trained at spacing {self.spacing})"
             )
         starts = (np.array(shape) - seen) // 2
         field = tuple(slice(start, start + size) for start, size in zip(starts.tolist(), seen.tolist(), strict=True))
         return Grid(image.shape, image.affine, field, working)
 
-    def _with_channels(self, image: Image) -> np.ndarray:
-        voxels = image.voxels
-        if len(voxels) == 1 and self.channels == 3 and image.affine is None:  # a grey picture among coloured ones
-            return voxels.repeat(3, axis=0)
-        if len(voxels) != self.channels:
-            raise InputError(
-                f"{image.source}: expected {self.channels} channel(s), shape {(*image.shape, self.channels)}, "
-                f"found {len(voxels)}, shape {(*image.shape, len(voxels))}"
-            )
-        return voxels
-
-    def _scaled(self, channel: np.ndarray, source: str) -> np.ndarray:
-        values = channel.astype(np.float32)
-        if not (finite := np.isfinite(values)).all():
-            if not finite.any():
-                raise InputError(f"{source}: expected numbers, found only NaN or infinity")
-            values[~finite] = values[finite].min()
-        if self.window is not None:
-            (low, high), reach = self.window, 1
-        else:
-            ranked = np.sort(values, axis=None)
-            tail, reach = len(ranked) // 200, 5
-            low, high = ranked[[tail, -1 - tail]] if ranked[tail] < ranked[-1 - tail] else ranked[[0, -1]]
-        return ((values - low) / ((high - low) or 1) * 2 - 1).clip(-reach, reach)
-
     def prepare(self, image: Image) -> tuple[Tensor, Grid]:
-        """The network's ``(channels, *working)`` input. Voxels that are not finite count as the darkest."""
-        voxels, grid = self._with_channels(image), self.grid(image)
-        return grid.to_working(np.stack([self._scaled(channel, image.source) for channel in voxels])), grid
+        """The network's ``(channels, *working)`` input."""
+        grid = self.grid(image)
+        return network_input(image, self.channels, self.window, grid), grid
 
     def continuing(self, earlier: Plan) -> Plan:
         """This plan, preparing images as the network that is to be fine-tuned has known them."""
@@ -107,6 +80,23 @@ class Plan:
         if (self.spacing is None) != (earlier.spacing is None):
             return plan
         return replace(plan, spacing=earlier.spacing, shrink=earlier.shrink)
+
+    def describe(self) -> list[str]:
+        """The plan in words, for the log and the model card."""
+        structures = [
+            name + (f" (values {list(values)})" if values else "") for name, values in self.structures.items()
+        ]
+        return [
+            f"Raters: anonymous, up to {len(self.raters)} a case"
+            if self.anonymous
+            else f"Raters: {', '.join(self.raters)}",
+            f"Structures: {', '.join(structures)}",
+            f"Images: {self.spatial_dims}D, {self.channels} channel(s), "
+            + (f"spacing {list(self.spacing)} mm" if self.spacing else "no physical spacing")
+            + f", shrunk by {self.shrink:g}"
+            + (f", only the central {self.field} voxels across" if self.field else ""),
+            f"Modality: ct, window {list(self.window)} HU" if self.window else "Modality: other, scaled per image",
+        ]
 
 
 def _window(cases: Sequence[Surveyed]) -> tuple[float, float]:
@@ -126,7 +116,7 @@ def _channels(cases: Sequence[Surveyed]) -> int:
             if found != expected:
                 raise InputError(f"case {case.name}: expected the channels {expected} of {first.name}, found {found}")
     counts = [case.channels for case in cases]
-    return 3 if set(counts) == {1, 3} else max(counts, key=counts.count)
+    return usual_channels(counts)
 
 
 def derive_plan(
@@ -147,7 +137,7 @@ def derive_plan(
     """
     training = [case for case in cases if case.case.split == "train"]
     structures = find_structures((label for case in cases for label in case.labels), structures)
-    drawn = [{mask.rater for mask in case.case.masks if mask.structure in (None, *structures)} for case in training]
+    drawn = [raters_of(case.labels, structures) for case in training]
     anonymous = raters == "anonymous" if raters else cases[0].case.anonymous
     names = [str(k) for k in range(max(map(len, drawn)))] if anonymous else sorted(set().union(*drawn), key=natural_key)
     if not 0 < len(names) <= MAX_RATERS:
@@ -164,6 +154,9 @@ def derive_plan(
     if field and np.mean([case.span > field * shrink for case in training]) > 0.05:
         logger.info("Masks reach beyond the central %d voxels, so the network will see whole images", field)
         field = None
+    if spacing is not None and len(spacing) == 3:  # thick slices are coarse enough as they are
+        extents = [np.multiply(case.shape, case.spacing).max() for case in training if case.spacing]
+        spacing, shrink = np.maximum(spacing, np.median(extents) / working_size), 1.0
     return Plan(
         spatial_dims=len(cases[0].shape),
         channels=_channels(cases),
@@ -175,19 +168,3 @@ def derive_plan(
         window=_window(training) if is_ct else None,
         field=field,
     )
-
-
-def describe(plan: Plan) -> list[str]:
-    """The plan in words, for the log and the model card."""
-    structures = [name + (f" (values {list(values)})" if values else "") for name, values in plan.structures.items()]
-    return [
-        f"Raters: anonymous, up to {len(plan.raters)} a case"
-        if plan.anonymous
-        else f"Raters: {', '.join(plan.raters)}",
-        f"Structures: {', '.join(structures)}",
-        f"Images: {plan.spatial_dims}D, {plan.channels} channel(s), "
-        + (f"spacing {list(plan.spacing)} mm" if plan.spacing else "no physical spacing")
-        + f", shrunk by {plan.shrink:g}"
-        + (f", only the central {plan.field} voxels across" if plan.field else ""),
-        f"Modality: ct, window {list(plan.window)} HU" if plan.window else "Modality: other, scaled per image",
-    ]

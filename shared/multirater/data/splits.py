@@ -5,14 +5,21 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar
 
 from ..errors import InputError
-from .cases import SPLIT_NAMES, Case
+from .cases import SPLIT_NAMES
+
+if TYPE_CHECKING:
+    from .cases import Case
+    from .votes import Item
+
+Member = TypeVar("Member", "Case", "Item")
 
 
-def with_validation(cases: Sequence[Case], fraction: float, seed: int) -> list[Case]:
+def with_validation(cases: Sequence[Member], fraction: float, seed: int) -> list[Member]:
     """Give every case a split. If none is for validation, that share of the training patients becomes so."""
-    cases = [replace(case, split=case.split or "train") for case in cases]
+    cases = [case if case.split else replace(case, split="train") for case in cases]
     patients = {case.patient for case in cases if case.split == "train"}
     if not patients:
         found = sorted({str(case.split) for case in cases})
@@ -24,7 +31,7 @@ def with_validation(cases: Sequence[Case], fraction: float, seed: int) -> list[C
     return [replace(case, split="val") if case.patient in held else case for case in cases]
 
 
-def select_split(cases: Sequence[Case], name: str | None) -> tuple[str, list[Case]]:
+def select_split(cases: Sequence[Member], name: str | None) -> tuple[str, list[Member]]:
     """The named split; by default test, else val, else ``all``."""
     found = {case.split for case in cases}
     split = (

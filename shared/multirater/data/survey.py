@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 import numpy as np
-import torch
-from monai.data import Dataset
-from tqdm import tqdm
 
 from ..errors import InputError
+from ..workers import attempts
 from .cases import Case
+from .geometry import sizes
 from .grid import upright_axes
-from .images import Image, is_placed, read_image
+from .image import Image, is_placed
+from .images import read_image
+from .intensities import looks_like_ct
 from .labels import LabelMap, read_labels
 
 logger = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-AIR_HU = -900
-WORTH_PROCESSES = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,19 +49,17 @@ class Surveyed:
     foreground: np.ndarray
 
 
-def looks_like_ct(image: Image) -> bool:
-    """From the header if it says; else whether there is air, in Hounsfield units, and nothing far beyond them."""
-    if image.modality:
-        return image.modality == "CT"
-    voxels = image.voxels
-    return voxels.dtype.kind in "if" and bool((voxels < AIR_HU).mean() > 0.001 and (voxels > 4000).mean() < 0.01)
+def _outlined(image: Image, label: LabelMap) -> np.ndarray:
+    """The intensities under a mask; of a large one, those of every second or third voxel along each axis."""
+    step = (slice(None, None, math.ceil((math.prod(sizes(label.box)) / 2**21) ** (1 / 3)) or 1),) * 3
+    return image.voxels[0][label.box][step][label.voxels[step] > 0]
 
 
 def survey_case(case: Case, spatial_dims: int) -> Surveyed:
     """Read and check one case."""
     image = read_image(case.images, spatial_dims)
-    labels = read_labels(case, image, spatial_dims)
-    inside = np.concatenate([image.voxels[0][label.box][label.voxels > 0] for label in labels])
+    labels = read_labels(case, image)
+    inside = np.concatenate([np.zeros(0), *(_outlined(image, label) for label in labels)])
     shape, spacing = upright_axes(image)
     sides = [pair for label in labels for pair in zip(label.box, image.voxels.shape[1:], strict=True)]
     finite = image.voxels[np.isfinite(image.voxels)] if image.voxels.dtype.kind == "f" else image.voxels
@@ -82,45 +79,34 @@ def survey_case(case: Case, spatial_dims: int) -> Surveyed:
     )
 
 
-def attempt(function: Callable[[Item], Result], item: Item) -> Result | InputError:
-    """The function's result, or the user's mistake that it met."""
-    try:
-        return function(item)
-    except InputError as error:
-        return error
-
-
-def map_cases(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> list[Result]:
+def each_case(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
     """Apply a function to each item, in several processes if there are many. Every faulty item is logged."""
-    workers = min(torch.get_num_threads(), 8) if len(items) >= WORTH_PROCESSES else 0
-    loader = torch.utils.data.DataLoader(
-        Dataset(items, partial(attempt, function)),
-        batch_size=64 if workers else 1,
-        num_workers=workers,
-        collate_fn=list,
-    )
-    results: list[Result] = []
-    faults: list[InputError] = []
-    with tqdm(total=len(items), desc=title, unit="case", leave=False, disable=None) as progress:
-        for batch in loader:
-            faults += [result for result in batch if isinstance(result, InputError)]
-            results += batch
-            progress.update(len(batch))
+    faults: list[Exception] = []
+    for result in attempts(function, items, title):
+        if isinstance(result, Exception):
+            faults.append(result)
+        else:
+            yield result
     for fault in faults[1:]:
         logger.error("%s", fault)
     if faults:
         raise InputError(f"{faults[0]}" + (f" (and {len(faults) - 1} more cases, above)" if faults[1:] else ""))
-    return results
 
 
-def labelled(cases: Sequence[Case], source: object) -> list[Case]:
-    """The cases that have masks. The others are named and left out."""
+def require_masks(cases: Sequence[Case], source: object) -> list[Case]:
+    """The cases that have masks, of which there must be some."""
     kept = [case for case in cases if case.masks]
     if not kept:
         raise InputError(
             f"{source}: expected masks, such as <case>/<rater>.nii.gz beside <case>/image.nii.gz, found none "
             "(for a manifest, give the CSV file itself)"
         )
+    return kept
+
+
+def labelled(cases: Sequence[Case], source: object) -> list[Case]:
+    """The cases that have masks. The others are named and left out."""
+    kept = require_masks(cases, source)
     if left := [case.name for case in cases if not case.masks]:
         logger.warning("Left out, having no mask: %s", ", ".join(left))
     return kept
@@ -128,4 +114,4 @@ def labelled(cases: Sequence[Case], source: object) -> list[Case]:
 
 def survey(cases: Sequence[Case], spatial_dims: int) -> list[Surveyed]:
     """Read and check labelled cases."""
-    return map_cases(partial(survey_case, spatial_dims=spatial_dims), cases, "Checking")
+    return list(each_case(partial(survey_case, spatial_dims=spatial_dims), cases, "Checking"))

@@ -3,55 +3,56 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from monai.transforms import Transform
 
-from .cases import Case, natural_key
-from .images import Image, is_placed, read_image
-from .labels import LabelMap, rater_masks, read_labels
+from .cases import Case
+from .geometry import whole
+from .image import Image, is_placed
+from .images import read_image
+from .labels import read_labels
 from .plan import Plan
+from .points import Point, marks
+from .structures import case_masks, rater_masks, raters_of
 from .survey import Surveyed
 
 logger = logging.getLogger(__name__)
 
 
+def prepared(plan: Plan, source: Image) -> dict[str, Any]:
+    """The file's ``source`` image, the network's ``image`` and its ``grid``."""
+    image, grid = plan.prepare(source)
+    if plan.window and source.voxels.dtype == np.uint8:
+        logger.warning("%s has 8 bits, but this bundle expects Hounsfield units", source.source)
+    if plan.spacing is None and is_placed(source.affine):
+        logger.warning("%s has a direction and spacing, but the training images had none to match", source.source)
+    return {"source": source, "image": image, "grid": grid}
+
+
 @dataclass(frozen=True)
 class LoadCase(Transform):
-    """For prediction: ``case``, the file's ``source`` image, the network's ``image`` and its ``grid``.
+    """For prediction: ``case`` and what `prepared` gives or, with ``points``, the ``source`` and its own points.
 
-    With ``masks``, also the raters' ``masks``: per structure, those that were drawn, on the image's own grid.
+    With ``masks``, also the raters' ``masks``: by structure and rater, those that were drawn, on the image's own grid.
     """
 
     plan: Plan
     masks: bool = False
+    points: Sequence[Point] | None = None
 
     def __call__(self, data: Case) -> dict[str, Any]:
-        source = read_image(data.images, self.plan.spatial_dims)
-        image, grid = self.plan.prepare(source)
-        if self.plan.window and source.voxels.dtype == np.uint8:
-            logger.warning("%s has 8 bits, but this bundle expects Hounsfield units", source.source)
-        if self.plan.spacing is None and is_placed(source.affine):
-            logger.warning("%s has a direction and spacing, but the training images had none to match", source.source)
-        item = {"case": data, "source": source, "image": image, "grid": grid}
+        item: dict[str, Any] = {"case": data, "structures": self.plan.structures}
+        if self.points:
+            own = [point for point in self.points if point.case in ("", data.name)]
+            return item | {"source": (source := read_image(data.images, 3)), "points": marks(own, source)}
+        item |= prepared(self.plan, source := read_image(data.images, self.plan.spatial_dims))
         if self.masks:
-            labels = read_labels(data, source, self.plan.spatial_dims)
-            masks, present = _stack(labels, self.plan, _raters(data), source)
-            drawn = zip(self.plan.structures, masks, present, strict=True)
-            item["masks"] = {name: own[flags].reshape(-1, *source.shape) for name, own, flags in drawn if flags.any()}
+            item["masks"] = case_masks(read_labels(data, source), self.plan.structures, source.shape)
         return item
-
-
-def _raters(case: Case) -> list[str]:
-    return sorted({mask.rater for mask in case.masks}, key=natural_key)
-
-
-def _stack(labels: tuple[LabelMap, ...], plan: Plan, raters: list[str], image: Image) -> tuple[np.ndarray, np.ndarray]:
-    known = [label for label in labels if label.file.rater in raters]
-    return rater_masks(known, plan.structures, raters, image.voxels.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,15 @@ class LoadExample(Transform):
         plan = self.plan
         source = read_image(data.case.images, plan.spatial_dims)
         image, grid = plan.prepare(source)
-        masks, present = _stack(data.labels, plan, _raters(data.case) if plan.anonymous else list(plan.raters), source)
+        raters = raters_of(data.labels, plan.structures) if plan.anonymous else list(plan.raters)
+        masks = np.zeros((len(plan.structures), len(raters), *grid.working), np.uint8)
+        present = np.zeros(masks.shape[:2], bool)
+        for index, name in enumerate(plan.structures):
+            for rater, mask in rater_masks(data.labels, plan.structures, name, whole(source.voxels.shape[1:])).items():
+                if rater in raters:
+                    present[index, raters.index(rater)] = True
+                    masks[index, raters.index(rater)] = (grid.to_working(mask[None])[0] * 255).round().numpy()
         if plan.anonymous:
-            order = sorted(np.flatnonzero(present.any(axis=0)), key=lambda rater: masks[:, rater].tobytes())
+            order = sorted(range(len(raters)), key=lambda k: (masks[:, k].tobytes(), present[:, k].tobytes()))
             masks, present = masks[:, order], present[:, order]
-        covered = grid.to_working(masks.reshape(-1, *masks.shape[2:])) if masks.size else torch.zeros(0, *grid.working)
-        covered = (covered * 255).round().byte().view(*present.shape, *grid.working)
-        return {"image": image.numpy(), "masks": covered.numpy(), "present": present}
+        return {"image": image.numpy(), "masks": masks, "present": present}

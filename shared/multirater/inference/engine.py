@@ -4,69 +4,97 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from ignite.engine import Events
 from monai.data import Dataset
 from monai.engines import Evaluator
-from tqdm import tqdm
+from torch import Tensor
 
-from ..data.cases import Case
-from ..data.survey import attempt
+from .. import processes
+from ..data.grid import Grid
 from ..errors import InputError
 from ..networks.blocks import folded
-from ..networks.segmenter import Segmenter
-from ..storage import load_weights
-from .inferer import HypothesisInferer
+from ..weights import load_weights
+from ..workers import attempts
+from .nodules import predict_nodules
+from .prediction import Result
 
 logger = logging.getLogger(__name__)
+
+WORTH_PROCESSES = 32  # cases
+
+
+def predict_item(item: dict[str, Any], inferer: Any, network: torch.nn.Module) -> Any:
+    """The prediction for what a bundle's ``preprocessing`` made of a case."""
+    device = next(network.parameters()).device
+
+    def predict(image: Tensor, grid: Grid | None) -> Result:
+        return inferer(image[None].to(device), network, [grid])[0]
+
+    if "points" in item:
+        return predict_nodules(item["source"], item["points"], inferer.plan, predict)
+    return predict(item["image"], item.get("grid"))
 
 
 class Predictor(Evaluator):
     """Loads the weights, then takes each case through ``preprocessing``, the network and ``postprocessing``.
 
-    A faulty case does not stop the others: it is logged, and the run ends by raising an `InputError`.
+    A faulty case does not stop the others: it is logged, and the run ends by raising an `InputError`. The cases are
+    shared among the processes of ``torchrun``. On a CPU, many slices are also shared among the cores, since one slice
+    is too small to keep several busy.
+
+    Attributes:
+        scores: what ``postprocessing`` put under that key, for every case of every process, in the cases' order.
     """
 
     def __init__(
         self,
         device: torch.device | str,
         dataset: Dataset,
-        preprocessing: Callable[[Case], dict[str, Any]],
-        network: Segmenter,
+        preprocessing: Callable[[Any], dict[str, Any]],
+        network: torch.nn.Module,
         weights: str,
-        inferer: HypothesisInferer,
+        inferer: Any,
         postprocessing: Callable[[dict[str, Any]], Any],
     ) -> None:
-        super().__init__(device, range(len(dataset)), decollate=False)
+        self.indices = processes.share(range(len(dataset)))
+        super().__init__(device, self.indices, decollate=False)
         self.dataset = dataset
         self.preprocessing = preprocessing
         self.network = network
         self.weights = Path(weights)
         self.inferer = inferer
         self.postprocessing = postprocessing
-        self.faults: list[InputError] = []
+        self.scores: list[Any] = []
 
-    def _predict(self, index: int) -> None:
-        item = self.preprocessing(self.dataset[index])
-        (item["pred"],) = self.inferer(item["image"][None].to(self.state.device), self.tuned, [item["grid"]])
-        self.postprocessing(item)
+    def predicted(self, case: Any) -> dict[str, Any]:
+        """A case's item with its ``pred``, once `run` has loaded the weights."""
+        item = self.preprocessing(case)
+        return item | {"pred": predict_item(item, self.inferer, self.tuned)}
+
+    def _complete(self, index: int) -> Any:
+        return self.postprocessing(self.predicted(self.dataset[index])).get("scores")
 
     def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Any]:
-        if fault := attempt(self._predict, batchdata):
-            logger.error("%s", fault)
-            self.faults.append(fault)
+        self.outcomes[batchdata] = outcome = next(self.pending)
+        if isinstance(outcome, InputError):
+            logger.error("%s", outcome)
         return {}
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         load_weights(self.network, self.weights)
         self.tuned = folded(self.network).to(self.state.device)
-        self.faults = []
-        progress = tqdm(total=len(self.dataset), desc="Predicting", unit="case", leave=False, disable=None)
-        with progress, self.add_event_handler(Events.ITERATION_COMPLETED, partial(progress.update, 1)):
-            super().run(global_epoch)
-        if self.faults:
-            raise InputError(f"{self.faults[0]} ({len(self.faults)} of {len(self.dataset)} cases failed)")
+        self.outcomes: dict[int, Any] = {}
+        small = self.state.device.type == "cpu" and self.inferer.plan.spatial_dims == 2 and processes.count() == 1
+        self.pending = attempts(self._complete, self.indices, "Predicting", WORTH_PROCESSES if small else None, 1)
+        try:
+            if self.indices:
+                super().run(global_epoch)
+        finally:
+            self.pending.close()
+        outcomes = [own for _, own in sorted(pair for part in processes.gather(self.outcomes) for pair in part.items())]
+        if faults := [outcome for outcome in outcomes if isinstance(outcome, InputError)]:
+            raise InputError(f"{faults[0]} ({len(faults)} of {len(outcomes)} cases failed)")
+        self.scores = outcomes

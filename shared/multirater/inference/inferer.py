@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,40 +11,60 @@ import torch
 from monai.inferers import Inferer
 from torch import Tensor
 
+from ..data.geometry import Box, grown, relative, sizes, whole
 from ..data.grid import Grid
 from ..data.plan import Plan
 from ..errors import InputError
 from ..hardware import reduced_precision
-from ..networks.bayesian import Stochastic, hold_draws
+from ..networks.bayesian import hold_draws, noise_size
 from ..networks.segmenter import Segmenter
-from .prediction import Prediction, Result
+from .prediction import Prediction, Result, Sampling, Voxels
+from .regions import doubtful_boxes, windows
+from .tally import Tally
 
 MAX_DRAWS = 10_000
-FEATURES_AT_ONCE = 2**23  # the draws of one pass take about this many features a layer, and this much noise
+MAX_AT_ONCE = 2**24  # voxels, for a network that must see the whole image
+FEATURES_AT_ONCE = 2**22  # the draws of one pass take about this many features a layer, and this much noise
+LOGITS_AT_ONCE = 2**26
+WORTH_SCREENING = 8  # draws
+
+
+def checked_count(name: str, count: Any) -> int:
+    """A number of draws or samples."""
+    if isinstance(count, bool) or not isinstance(count, int | np.integer) or not 1 <= count <= MAX_DRAWS:
+        raise InputError(f"{name}: expected a whole number from 1 to {MAX_DRAWS}, found {count!r}")
+    return int(count)
 
 
 class HypothesisInferer(Inferer):
-    """Encodes a batch once, decodes it under each draw, and returns one `Result` per image.
+    """Slides windows over a batch, encodes each once, decodes it under each draw, and returns a `Result` per image.
 
-    Every image meets the same draws, so its result does not depend on the other images or their order.
+    Every window of every image meets the same draws. So the maps show no seams, and an image's result does not depend
+    on the other images or their order.
 
     Args:
         draws: weight draws, or latent samples. A network with nothing random makes one.
         samples: the most samples that will be asked of a result, unless ``save_samples`` is more.
         amp: use bfloat16 where the device has it.
+        exact: sample everywhere, even where two first draws find certain background.
     """
 
     def __init__(
-        self, plan: Plan, draws: int, samples: int = 100, save_samples: int = 0, seed: int = 0, amp: bool = True
+        self,
+        plan: Plan,
+        draws: int,
+        samples: int = 100,
+        save_samples: int = 0,
+        seed: int = 0,
+        amp: bool = True,
+        exact: bool = False,
     ) -> None:
-        for name, count in (("draws", draws), ("samples", samples)):
-            if not 1 <= count <= MAX_DRAWS:
-                raise InputError(f"{name}: expected 1 to {MAX_DRAWS}, found {count}")
         self.plan = plan
-        self.draws = draws
-        self.samples = max(samples, save_samples)
+        self.draws = checked_count("draws", draws)
+        self.samples = max(checked_count("samples", samples), save_samples)
         self.seed = seed
         self.amp = amp
+        self.exact = exact
 
     @torch.no_grad()
     def __call__(
@@ -52,42 +72,65 @@ class HypothesisInferer(Inferer):
     ) -> list[Result]:
         """Predict ``(batch, channels, *working)`` images on their ``grids``; by default, on the tensor's own."""
         assert isinstance(network, Segmenter)
-        grids = grids or [Grid.plain(tuple(inputs.shape[2:]))] * len(inputs)
-        noise = sum(layer.noise_size() for layer in network.modules() if isinstance(layer, Stochastic))
-        draws = self.draws if noise else 1
-        with reduced_precision(inputs.device, self.amp):
-            features = network.encode(network.pad(inputs))
-            weights = network.weigh(features)
-        passes = math.ceil(draws * max(features[0].numel(), noise) / FEATURES_AT_ONCE)
-        results: list[Result] = []
-        for held in np.array_split(np.arange(draws), min(passes, draws)):
-            with reduced_precision(inputs.device, self.amp), hold_draws(network, held.tolist(), self.seed):
-                logits = network.decode(features)
-            if not results:
-                count = draws if network.latent else logits.shape[3]
-                shares = np.ones((*logits.shape[1:3], count)) if weights is None else weights.cpu().double().numpy()
-                results = [self._blank(network, draws, *case) for case in zip(grids, shares, strict=True)]
-            for index, result in enumerate(results):
-                for prediction, own in zip(result.values(), logits[:, index].unbind(1), strict=True):
-                    _tally(prediction, own, int(held[0]), network.latent)
-        return results
+        shape, names = tuple(inputs.shape[2:]), list(self.plan.structures)
+        own_grids = [grid for grid in grids or [Grid.plain(shape)] * len(inputs) for _ in names]
+        draws = self.draws if noise_size(network) else 1
+        parts: list[list[Voxels]] = [[] for _ in own_grids]
+        for window, core in self._windows(network, shape):
+            with reduced_precision(inputs.device, self.amp):
+                features = network.encode(network.pad(inputs[:, :, *window]))
+                samplings = self._samplings(network, network.weigh(features), draws, len(own_grids))
+            for box in self._boxes(network, features, draws, relative(core, window), sizes(window)):
+                placed = tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(box, window, strict=True))
+                tallies = [Tally(grid, placed, own) for grid, own in zip(own_grids, samplings, strict=True)]
+                for first, logits in self._logits(network, features, grown(box, 0, 1, sizes(window)), draws):
+                    for tally, own in zip(tallies, logits.flatten(1, 2).unbind(1), strict=True):
+                        if network.latent:
+                            tally.add(own.swapaxes(0, 1), first_hypothesis=first)
+                        else:
+                            tally.add(own, first_draw=first)
+                for own_parts, tally in zip(parts, tallies, strict=True):
+                    own_parts += tally.finish()
+        found = iter(zip(own_grids, samplings, map(Voxels.joined, samplings, parts), strict=True))
+        return [Result({name: Prediction(*next(found)) for name in names}) for _ in inputs]
 
-    def _blank(self, network: Segmenter, draws: int, grid: Grid, weights: np.ndarray) -> Result:
+    def _windows(self, network: Segmenter, shape: tuple[int, ...]) -> list[tuple[Box, Box]]:
+        if not (network.latent or self.plan.anonymous):
+            return windows(shape, network.divisor)
+        if math.prod(shape) > MAX_AT_ONCE:
+            raise InputError(
+                f"image: expected at most {MAX_AT_ONCE:,} voxels on the grid of a network whose hypotheses are about "
+                f"the whole image, found {shape}"
+            )
+        return [(whole(shape), whole(shape))]
+
+    def _samplings(self, network: Segmenter, weights: Tensor | None, draws: int, count: int) -> list[Sampling]:
+        """One for each image and structure."""
+        equal = np.ones((count, draws if network.latent else network.hypotheses))
+        shares = equal if weights is None else weights.flatten(0, 1).cpu().double().numpy()
         raters = self.plan.raters if network.named else None
-        return Result(
-            {
-                name: Prediction(grid, shares, 1 if network.latent else draws, self.samples, raters)
-                for name, shares in zip(self.plan.structures, weights, strict=True)
-            }
-        )
+        return [Sampling(own / own.sum(), 1 if network.latent else draws, self.samples, raters) for own in shares]
 
+    def _boxes(
+        self, network: Segmenter, features: list[Tensor], draws: int, core: Box, shape: tuple[int, ...]
+    ) -> list[Box]:
+        if self.exact or network.latent or draws < WORTH_SCREENING:
+            return [core]
+        probes = torch.cat([logits for _, logits in self._logits(network, features, whole(shape), 2)])
+        return doubtful_boxes(probes.flatten(1, 3), core)
 
-def _tally(prediction: Prediction, logits: Tensor, first: int, latent: bool) -> None:
-    """Add ``(draws, hypotheses, *padded)`` logits to a prediction."""
-    grid = prediction.grid
-    box, masks = grid.to_masks(logits.flatten(0, 1)[:, *map(slice, grid.working)])
-    masks = masks.reshape(*logits.shape[:2], *masks.shape[1:])
-    if latent:
-        prediction.add(masks.swapaxes(0, 1), box, first_hypothesis=first)
-    else:
-        prediction.add(masks, box, first_draw=first)
+    def _logits(self, network: Segmenter, features: list[Tensor], box: Box, draws: int) -> Iterator[tuple[int, Tensor]]:
+        """Batches of `Segmenter.decode` within a box, each with the number of its first draw."""
+        batch, width = features[0].shape[1], features[0].shape[-1]
+        work = features[0].numel() if network.latent else batch * width * math.prod(side + 4 for side in sizes(box))
+        per_pass = max(FEATURES_AT_ONCE // max(work, noise_size(network)), 1)
+        each = batch * len(self.plan.structures) * network.hypotheses * math.prod(sizes(box))
+        for numbers in np.array_split(np.arange(draws), min(math.ceil(draws * each / LOGITS_AT_ONCE), draws)):
+            logits = None
+            for held in np.array_split(numbers, math.ceil(len(numbers) / per_pass)):
+                with reduced_precision(features[0].device, self.amp), hold_draws(network, held.tolist(), self.seed):
+                    own = network.decode_within(features, box)
+                logits = own.new_empty(len(numbers), *own.shape[1:]) if logits is None else logits
+                logits[held[0] - numbers[0] :][: len(held)] = own
+            assert logits is not None
+            yield int(numbers[0]), logits

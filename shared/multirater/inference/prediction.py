@@ -1,17 +1,18 @@
-"""The one prediction type: weighted hypotheses, tallied over draws as they arrive."""
+"""The one prediction type: weighted hypotheses, kept only for the voxels that some of them include."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ..data.grid import Grid
 from ..errors import InputError
-from ..metrics.overlap import distances
+from ..metrics.overlap import BLOCK, distances_from, intersections
+
+MAPS = ("probability", "disagreement", "epistemic", "vote")
 
 
 def allot(weights: np.ndarray, samples: int) -> np.ndarray:
@@ -22,107 +23,190 @@ def allot(weights: np.ndarray, samples: int) -> np.ndarray:
     return counts
 
 
-class Prediction:
-    """One structure in one image. Every map is on the image's own grid.
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """The hypotheses of one structure in one image, and which of their draws are kept.
 
-    Only each hypothesis's count of votes is kept, and the draws that ``max_samples`` samples can reach, so memory
-    does not grow with the draws.
+    Only the draws that ``max_samples`` samples can reach are, so memory does not grow with the draws.
 
     Attributes:
         weights: one per hypothesis, adding up to 1.
         raters: the rater that each hypothesis stands for, or None.
     """
 
-    def __init__(
-        self, grid: Grid, weights: np.ndarray, draws: int, max_samples: int, raters: Sequence[str] | None = None
-    ) -> None:
-        self.grid = grid
-        self.weights = weights / weights.sum()
-        self.draws = draws
-        self.max_samples = max_samples
-        self.raters = raters
-        self._votes = np.zeros((len(weights), *grid.shape), np.min_scalar_type(draws))
-        reach = np.array([min(math.ceil(weight * max_samples), draws) for weight in self.weights])
-        self._ends = reach.cumsum()
-        self._starts = self._ends - reach
-        self._kept = np.zeros((self._ends[-1], *grid.shape), bool)
+    weights: np.ndarray
+    draws: int
+    max_samples: int
+    raters: Sequence[str] | None = None
 
-    def add(self, masks: np.ndarray, box: tuple[slice, ...], first_draw: int = 0, first_hypothesis: int = 0) -> None:
-        """Tally ``(draws, hypotheses, *box)`` masks. Hypotheses that are never added stay empty."""
-        votes, kept = self.grid.view(self._votes)[:, *box], self.grid.view(self._kept)[:, *box]
-        votes[first_hypothesis : first_hypothesis + masks.shape[1]] += masks.sum(axis=0, dtype=votes.dtype)
-        for index in range(masks.shape[1]):
-            slots = kept[self._starts[first_hypothesis + index] : self._ends[first_hypothesis + index]]
-            slots = slots[first_draw : first_draw + len(masks)]
-            slots[:] = masks[: len(slots), index]
+    @property
+    def reach(self) -> np.ndarray:
+        """How many draws of each hypothesis are kept."""
+        return np.minimum(np.ceil(self.weights * self.max_samples), self.draws).astype(int)
 
-    @cached_property
-    def _support(self) -> np.ndarray:
-        return np.flatnonzero(self._votes.any(axis=0))
+    @property
+    def starts(self) -> np.ndarray:
+        """Each hypothesis's first place among the kept draws."""
+        return self.reach.cumsum() - self.reach
 
-    @cached_property
-    def _means(self) -> np.ndarray:
-        return self._votes.reshape(len(self.weights), -1)[:, self._support] / self.draws
+    def places(self, count: int) -> list[np.ndarray]:
+        """Per hypothesis, the kept draws that are its share of ``count`` samples."""
+        if not 1 <= count <= self.max_samples:
+            raise InputError(f"samples: expected 1 to {self.max_samples}, found {count}")
+        shares = allot(self.weights, count)
+        return [start + np.arange(share) % self.draws for start, share in zip(self.starts, shares, strict=True)]
 
-    def _weighted(self, values: np.ndarray) -> np.ndarray:
-        return np.einsum("h,hv->v", self.weights, values)
 
-    def _map(self, values: np.ndarray) -> np.ndarray:
-        full = np.zeros(self.grid.shape, np.float32)
-        full.flat[self._support] = self._weighted(values)
-        return full
+@dataclass(frozen=True, eq=False)
+class Voxels:
+    """Part of a prediction. Voxels are given as `Grid.flat_indices`.
 
-    @cached_property
+    Attributes:
+        sure: those that every hypothesis includes under every draw.
+        varied: those that only some do. The other fields have a column for each.
+        values: a row for each of `MAPS`.
+        majorities: per hypothesis, whether at least half of its draws include the voxel.
+        kept: the kept draws, eight to a row.
+    """
+
+    sure: np.ndarray
+    varied: np.ndarray
+    values: np.ndarray
+    majorities: np.ndarray
+    kept: np.ndarray
+
+    @classmethod
+    def counted(
+        cls, sampling: Sampling, sure: np.ndarray, varied: np.ndarray, votes: np.ndarray, kept: np.ndarray
+    ) -> Voxels:
+        """From each hypothesis's count of votes over the draws, and the kept draws as booleans."""
+        means = votes / sampling.draws
+        spread = (means - np.einsum("h,hv->v", sampling.weights, means)) ** 2
+        terms = (means, spread, means * (1 - means), means >= 0.5)
+        values = np.array([np.einsum("h,hv->v", sampling.weights, term) for term in terms], np.float32)
+        return cls(sure, varied, values, means >= 0.5, np.packbits(kept, axis=0))
+
+    @classmethod
+    def joined(cls, sampling: Sampling, parts: Sequence[Voxels]) -> Voxels:
+        """The parts as one, in order of voxel. Of a varied voxel that several hold, the likeliest counts."""
+        none = np.zeros(0, np.int32)
+        blank = (np.zeros((count, 0), bool) for count in (len(sampling.weights), sampling.reach.sum()))
+        parts = [cls.counted(sampling, none, none, *blank), *parts]
+        sure, varied, *columns = (np.concatenate(own, axis=-1) for own in zip(*map(_fields, parts), strict=True))
+        order = np.argsort(varied, kind="stable")
+        if (np.diff(varied[order]) == 0).any():
+            order = np.lexsort((-columns[0][0], varied))
+            order = order[np.diff(varied[order], prepend=-1) > 0]
+        return cls(sure, varied[order], *(column.take(order, axis=1) for column in columns))
+
+    def draws(self, places: np.ndarray, columns: slice = slice(None)) -> np.ndarray:
+        """Some of the kept draws, as booleans."""
+        bits = self.kept[places // 8, columns]
+        bits >>= (7 - places[:, None] % 8).astype(np.uint8)
+        bits &= 1
+        return bits.view(bool)
+
+
+def _fields(part: Voxels) -> tuple[np.ndarray, ...]:
+    return part.sure, part.varied, part.values, part.majorities, part.kept
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """One structure in one image. Every map is on the image's own grid, and is built when it is asked for."""
+
+    grid: Grid
+    sampling: Sampling
+    voxels: Voxels
+
+    @property
+    def weights(self) -> np.ndarray:
+        """One per hypothesis, adding up to 1."""
+        return self.sampling.weights
+
+    def _full(self, varied: np.ndarray, sure: float = 1) -> np.ndarray:
+        """Maps from their values at the varied voxels, each stored with its first axis fastest."""
+        full = np.zeros((*varied.shape[:-1], math.prod(self.grid.shape)), varied.dtype)
+        for row, own in zip(np.atleast_2d(full), np.atleast_2d(varied), strict=True):
+            row[self.voxels.sure if sure else []] = sure
+            row[self.voxels.varied] = own
+        dims = len(self.grid.shape)
+        turned = full.reshape(*full.shape[:-1], *self.grid.shape[::-1])
+        return np.moveaxis(turned, range(-dims, 0), range(-1, -dims - 1, -1))
+
+    @property
     def probability(self) -> np.ndarray:
         """p: the share of raters expected to include each voxel."""
-        return self._map(self._means)
+        return self._full(self.voxels.values[0])
 
     @property
     def consensus(self) -> np.ndarray:
         """p ≥ 0.5, so a tied vote includes the voxel."""
-        return self.probability >= 0.5
-
-    @cached_property
-    def disagreement(self) -> np.ndarray:
-        """The variance between the hypotheses' means over draws: where raters would differ."""
-        return self._map((self._means - self._weighted(self._means)) ** 2)
-
-    @cached_property
-    def epistemic(self) -> np.ndarray:
-        """The mean variance over draws: where the model is unsure. With `disagreement` it adds up to p(1 - p)."""
-        return self._map(self._means * (1 - self._means))
+        return self._full(self.voxels.values[0] >= 0.5)
 
     @property
-    def hypotheses(self) -> np.ndarray:
-        """``(hypotheses, *shape)``: each one's majority over its draws, ties included."""
-        return self._votes >= (self.draws + 1) // 2
+    def disagreement(self) -> np.ndarray:
+        """The variance between the hypotheses' means over draws: where raters would differ."""
+        return self._full(self.voxels.values[1], sure=0)
+
+    @property
+    def epistemic(self) -> np.ndarray:
+        """The mean variance over draws: where the model is unsure. With `disagreement` it adds up to p(1 - p)."""
+        return self._full(self.voxels.values[2], sure=0)
 
     @property
     def vote(self) -> np.ndarray:
         """The weighted vote of `hypotheses`, which the Q-score reads."""
-        return self._map(self._means >= 0.5)
+        return self._full(self.voxels.values[3])
 
-    @cached_property
+    @property
+    def hypotheses(self) -> np.ndarray:
+        """``(hypotheses, *shape)``: each one's majority over its draws, ties included."""
+        return self._full(self.voxels.majorities)
+
+    def hypothesis(self, index: int) -> np.ndarray:
+        """One of `hypotheses`."""
+        return self._full(self.voxels.majorities[index])
+
+    @property
+    def names(self) -> list[str]:
+        """What each hypothesis's file is called."""
+        if self.sampling.raters:
+            return [f"rater_{rater}" for rater in self.sampling.raters]
+        return [f"hypothesis_{index}" for index in range(len(self.weights))]
+
+    @property
+    def counts(self) -> list[int]:
+        """The voxels of the consensus, then of each hypothesis."""
+        masks = (self.voxels.values[0] >= 0.5, *self.voxels.majorities)
+        return [len(self.voxels.sure) + int(np.count_nonzero(mask)) for mask in masks]
+
+    @property
     def is_cut_off(self) -> bool:
         """Whether the consensus touches the edge of a field that is smaller than the image."""
-        seen = self.grid.view(self.consensus[None])[0]
         sides = [axis for axis, side in enumerate(self.grid.field) if side.start > 0]
+        seen = self.grid.view(self.consensus[None])[0] if sides else np.zeros(0)
         return any(seen.take([0, -1], axis).any() for axis in sides)
-
-    def _slots(self, count: int) -> list[np.ndarray]:
-        if not 1 <= count <= self.max_samples:
-            raise InputError(f"samples: expected 1 to {self.max_samples}, found {count}")
-        shares = allot(self.weights, count)
-        return [start + np.arange(share) % self.draws for start, share in zip(self._starts, shares, strict=True)]
 
     def samples(self, count: int) -> np.ndarray:
         """``(count, *shape)`` masks, shared among the hypotheses by weight, each cycling through its draws."""
-        return self._kept[np.concatenate(self._slots(count))]
+        return self._full(self.voxels.draws(np.concatenate(self.sampling.places(count))))
+
+    def _blocks(self, places: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        for start in range(0, max(len(self.voxels.varied), 1), BLOCK):
+            yield slice(start, start + BLOCK), self.voxels.draws(places, slice(start, start + BLOCK))
+
+    def sample_bits(self, count: int) -> np.ndarray:
+        """`samples` at the voxels with 0 < p < 1 alone, in the order of the file, eight samples to a row."""
+        between = (self.voxels.values[0] > 0) & (self.voxels.values[0] < 1)
+        blocks = self._blocks(np.concatenate(self.sampling.places(count)))
+        return np.concatenate([np.packbits(bits, axis=0)[:, between[at]] for at, bits in blocks], axis=1)
 
     def spread(self, count: int) -> tuple[float, float]:
         """The mean 1 - IoU between ``count`` samples, and between those of them that share a hypothesis."""
-        groups = self._slots(count)
-        matrix = distances(self._kept.reshape(len(self._kept), -1)[:, self._support])
+        groups = self.sampling.places(count)
+        blocks = self._blocks(np.arange(self.sampling.reach.sum()))
+        matrix = distances_from(sum(intersections(bits) for _, bits in blocks) + len(self.voxels.sure))
         chosen = np.concatenate(groups)
         within = sum(matrix[np.ix_(group, group)].mean() * len(group) for group in groups if len(group)) / count
         return float(matrix[np.ix_(chosen, chosen)].mean()), float(within)

@@ -41,6 +41,6 @@ def as_masks(values: Any, name: str, shape: tuple[int, ...] | None = None) -> np
 
 def as_probabilities(values: np.ndarray, name: str) -> np.ndarray:
     """The values, if they lie in 0..1 but for rounding."""
-    if not (values.min() >= -1e-4 and values.max() <= 1 + 1e-4):
+    if values.size and not (values.min() >= -1e-4 and values.max() <= 1 + 1e-4):
         raise InputError(f"{name}: expected values from 0 to 1, found {values.min():g} to {values.max():g}")
     return values

@@ -12,7 +12,7 @@ LEVELS = 10
 ROUNDING = 1e-5  # of a level: 7 votes of 10 reach 0.7 even in float32
 
 
-def level_table(probability: Any, raters: Any) -> np.ndarray:
+def level_table(probability: Any, raters: Any, background: int = 0) -> np.ndarray:
     """How many voxels lie in each tenth of the prediction (rows) and of the raters' vote (columns)."""
     probability = as_probabilities(as_array(probability), "probability")
     masks = as_masks(raters, "raters", probability.shape)
@@ -20,7 +20,7 @@ def level_table(probability: Any, raters: Any) -> np.ndarray:
     predicted = (probability[used].astype(float) * LEVELS + ROUNDING).astype(int).clip(0, LEVELS - 1)
     voted = (masks[:, used].sum(axis=0) * LEVELS // len(masks)).clip(0, LEVELS - 1)
     table = np.bincount(predicted * LEVELS + voted, minlength=LEVELS**2).reshape(LEVELS, LEVELS)
-    table[0, 0] += used.size - len(voted)
+    table[0, 0] += used.size - len(voted) + background
     return table
 
 
@@ -38,9 +38,10 @@ def qubiq_dice(probability: Any, raters: Any) -> float:
     return _mean_dice(level_table(probability, raters), [slice(level, None) for level in range(1, LEVELS)])
 
 
-def q_score(probability: Any, raters: Any) -> float:
+def q_score(probability: Any, raters: Any, background: int = 0) -> float:
     """The mean Dice within ten disjoint bands, background included (Hu et al. 2023, eq. 11 and 12).
 
     Few raters leave most bands empty, so a blank map scores about 0.7 against three. Choose no model by it.
+    ``background`` counts empty voxels that were cropped away.
     """
-    return _mean_dice(level_table(probability, raters), [slice(level, level + 1) for level in range(LEVELS)])
+    return _mean_dice(level_table(probability, raters, background), [slice(k, k + 1) for k in range(LEVELS)])

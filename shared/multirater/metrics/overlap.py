@@ -16,15 +16,20 @@ from .arrays import as_array, as_masks
 BLOCK = 2**16  # voxels per matrix product: float32 counts stay exact, and memory stays small
 
 
-def distances(*stacks: np.ndarray) -> np.ndarray:
-    """1 - IoU between all pairs of the boolean masks in some ``(count, *spatial)`` stacks, taken in turn."""
-    flat = [stack.reshape(len(stack), -1) for stack in stacks]
+def intersections(*stacks: np.ndarray) -> np.ndarray:
+    """How many voxels each pair shares, of the boolean masks in some ``(count, *spatial)`` stacks, taken in turn."""
+    flat = [stack.reshape(len(stack), stack[0].size) for stack in stacks]
     count = sum(map(len, flat))
     shared = np.zeros((count, count))
     for start in range(0, flat[0].shape[1], BLOCK):
         block = np.concatenate([masks[:, start : start + BLOCK] for masks in flat])
         used = torch.from_numpy(block.compress(block.any(axis=0), axis=1)).float()
         shared += (used @ used.T).numpy()  # NumPy's own threads would fight the network's for the cores
+    return shared
+
+
+def distances_from(shared: np.ndarray) -> np.ndarray:
+    """1 - IoU between all pairs, from their `intersections`."""
     union = shared.diagonal()[:, None] + shared.diagonal() - shared
     return np.divide(union - shared, union, out=np.zeros_like(union), where=union > 0)
 
@@ -43,14 +48,14 @@ class Overlaps:
     weights: np.ndarray
 
     @classmethod
-    def between(cls, samples: Any, raters: Any, weights: Any = None) -> Overlaps:
-        """From two stacks of masks and, if they are not all equal, the samples' weights."""
+    def between(cls, samples: Any, raters: Any, weights: Any = None, common: int = 0) -> Overlaps:
+        """From two stacks of masks, the samples' weights if they differ, and how many more voxels all masks share."""
         samples = as_masks(samples, "samples")
         count = len(samples)
         shares = np.ones(count) if weights is None else as_array(weights).astype(float)
         if shares.shape != (count,) or not (shares.min() >= 0 and shares.sum() > 0):
             raise InputError(f"weights: expected {count} that are not negative or all 0, found {shares}")
-        matrix = distances(samples, as_masks(raters, "raters", samples.shape[1:]))
+        matrix = distances_from(intersections(samples, as_masks(raters, "raters", samples.shape[1:])) + common)
         return cls(matrix[:count, :count], matrix[:count, count:], matrix[count:, count:], shares / shares.sum())
 
     @property
@@ -95,4 +100,4 @@ def similarity(samples: Any, raters: Any) -> float:
 
 def diversity(samples: Any) -> float:
     """The mean 1 - IoU between two samples."""
-    return float(distances(as_masks(samples, "samples")).mean())
+    return float(distances_from(intersections(as_masks(samples, "samples"))).mean())

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -44,6 +45,18 @@ class Stochastic(nn.Module):
         raise NotImplementedError
 
 
+def noise_size(network: nn.Module) -> int:
+    """How many random numbers one draw of a network takes."""
+    return sum(layer.noise_size() for layer in network.modules() if isinstance(layer, Stochastic))
+
+
+def _noise(seed: int, draw: int, size: int) -> np.ndarray:
+    return np.random.default_rng([seed, draw]).standard_normal(size, np.float32)
+
+
+_recent_noise = lru_cache(maxsize=128)(_noise)
+
+
 @contextmanager
 def hold_draws(network: nn.Module, draws: Sequence[int], seed: int = 0) -> Iterator[None]:
     """Fix the numbered draws for every call in the block, such as all windows of one image.
@@ -55,7 +68,7 @@ def hold_draws(network: nn.Module, draws: Sequence[int], seed: int = 0) -> Itera
     """
     layers = [layer for layer in network.modules() if isinstance(layer, Stochastic)]
     sizes = [layer.noise_size() for layer in layers]
-    noise = np.stack([np.random.default_rng([seed, k]).standard_normal(sum(sizes), np.float32) for k in draws])
+    noise = np.stack([(_recent_noise if sum(sizes) < 2**17 else _noise)(seed, k, sum(sizes)) for k in draws])
     before = [layer.held for layer in layers]
     for layer, part in zip(layers, torch.from_numpy(noise).split(sizes, dim=1), strict=True):
         layer.held = part

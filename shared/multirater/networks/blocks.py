@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..data.geometry import Box, grown, relative
 from .bayesian import BayesianConv, Conv, to_draws, to_images
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -22,10 +23,12 @@ def convolution(bayesian: bool) -> type[Conv]:
 
 def pool(features: Tensor) -> Tensor:
     """Halve each spatial axis by averaging."""
-    images = to_images(features)
-    if images.dim() == 4:
-        return to_draws(F.avg_pool2d(images, 2), features.shape[0])
-    return to_draws(F.avg_pool3d(images.float(), 2).to(images.dtype), features.shape[0])  # no bf16 kernel on CPUs
+    if features.dim() == 5:
+        return to_draws(F.avg_pool2d(to_images(features), 2), features.shape[0])
+    for axis in range(2, 5):  # on CPUs, avg_pool3d has no bfloat16 and takes ten times as long
+        even, odd = features.unflatten(axis, (-1, 2)).unbind(axis + 1)
+        features = even + odd
+    return features / 8
 
 
 def upsample(features: Tensor, linear: bool = False) -> Tensor:
@@ -122,7 +125,8 @@ class DecoderLevel(nn.Module):
 
     def forward(self, skip: Tensor, coarse: Tensor) -> Tensor:
         if self.gate is not None:
-            skip = skip * self.gate(skip, coarse)
+            gate = self.gate(skip, coarse)
+            skip = skip * gate.expand(gate.shape[:-1] + skip.shape[-1:]).contiguous()  # broadcasting is slower
         return self.block(join(upsample(coarse, self.linear), skip))
 
 
@@ -146,6 +150,7 @@ class Decoder(nn.Module):
         linear: bool = False,
     ) -> None:
         super().__init__()
+        self.halo = convs + 1  # how far a level's output feels the edge of its input
         self.levels = nn.ModuleList()
         coarse = skip_channels[-1]
         for skip, width in zip(skip_channels[-2::-1], channels[::-1], strict=True):
@@ -159,3 +164,13 @@ class Decoder(nn.Module):
         for index, level in enumerate(self.levels):
             features = level(skips[-2 - index], features)
         return features
+
+    @torch.jit.unused
+    def around(self, skips: list[Tensor], box: Box, depth: int = 0) -> tuple[Tensor, Box]:
+        """Features round a box, and where it lies in them. Inside it they are just what `forward` gives."""
+        if depth == len(self.levels):
+            return skips[depth], box
+        wide = grown(box, self.halo, self.halo, skips[depth].shape[2:-1], step=2)
+        coarse, part = self.around(skips, tuple(slice(side.start // 2, side.stop // 2) for side in wide), depth + 1)
+        inputs = skips[depth][:, :, *wide].contiguous(), coarse[:, :, *part].contiguous()
+        return self.levels[-1 - depth](*inputs), relative(box, wide)

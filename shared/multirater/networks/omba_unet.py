@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ..data.geometry import Box
 from ..errors import InputError
 from .bayesian import Conv
 from .blocks import ConvUnit, Decoder, Encoder, convolution
@@ -48,6 +50,11 @@ class Branch(nn.Module):
 
     def forward(self, skips: list[Tensor]) -> Tensor:
         return self.head(self.decoder(skips))
+
+    @torch.jit.unused
+    def within(self, skips: list[Tensor], box: Box) -> Tensor:
+        features, part = self.decoder.around(skips, box)
+        return self.head(features)[:, :, *part]
 
 
 class Trunk(nn.Module):
@@ -112,7 +119,7 @@ class OMBAUNet(Segmenter):
         if not anonymous:
             decoders, heads = 1 if decoders == 1 else raters, 1
         decoders = decoders or raters
-        super().__init__(len(channels), named=not anonymous and decoders == raters)
+        super().__init__(len(channels), named=not anonymous and decoders == raters, hypotheses=decoders * heads)
         if isinstance(bayesian, str) or not set(bayesian) <= set(PARTS):
             raise InputError(f"bayesian: expected a list drawn from {list(PARTS)}, found {bayesian!r}")
         skips = skip_channels or channels
@@ -136,6 +143,11 @@ class OMBAUNet(Segmenter):
         )
         self.weigher = Weigher(spatial_dims, channels[-2:], structures, decoders * heads) if anonymous else None
 
+    @torch.jit.unused
+    def freeze(self) -> None:
+        super().freeze()
+        self.branches.requires_grad_(False)
+
     def encode(self, image: Tensor) -> list[Tensor]:
         features: list[Tensor] = []
         for trunk in self.trunks:
@@ -148,6 +160,12 @@ class OMBAUNet(Segmenter):
 
     def decode(self, features: list[Tensor]) -> Tensor:
         heads = [branch(self._skips(features, index)) for index, branch in enumerate(self.branches)]
+        return stack_heads(heads, self.structures)
+
+    @torch.jit.unused
+    def decode_within(self, features: list[Tensor], box: Box) -> Tensor:
+        branches: Iterable[Any] = self.branches
+        heads = [branch.within(self._skips(features, index), box) for index, branch in enumerate(branches)]
         return stack_heads(heads, self.structures)
 
     def weigh(self, features: list[Tensor]) -> Tensor | None:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..data.geometry import Box
 from .omba_unet import OMBAUNet
 from .segmenter import Labels, Proposal
 
@@ -22,12 +23,17 @@ class PlainUNet(OMBAUNet):
     def __init__(self, raters: int, **arguments: Any) -> None:
         plain: dict[str, Any] = {"anonymous": False, "decoders": 1, "attention": False, "bayesian": ()}
         super().__init__(raters=raters, **(arguments | plain))
-        self.named = False
+        self.named, self.hypotheses = False, raters
         self.register_buffer("levels_at", ((torch.arange(raters) + 0.5) / raters).logit(), persistent=False)
 
     def decode(self, features: list[Tensor]) -> Tensor:
         logits = super().decode(features)
         return logits - self.levels_at.view(-1, *[1] * (logits.dim() - 4))
 
+    @torch.jit.unused
+    def decode_within(self, features: list[Tensor], box: Box) -> Tensor:
+        return self.decode(features)[..., *box]
+
+    @torch.jit.unused
     def propose(self, image: Tensor, labels: Labels) -> Proposal:
         return Proposal(super().decode(self.encode(image))[0], None, torch.zeros(()))

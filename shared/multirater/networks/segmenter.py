@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..data.geometry import Box
+from ..weights import watch_loading
 from .bayesian import weight_kl
 
 
@@ -40,14 +43,26 @@ class Segmenter(nn.Module):
     Attributes:
         named: hypothesis ``k`` stands for rater ``k``.
         latent: each draw is a hypothesis of its own (a latent sample), rather than a draw of the weights.
+        hypotheses: how many one draw gives for each structure.
         divisor: every spatial size given to `encode` must be a multiple of this.
     """
 
-    def __init__(self, levels: int, named: bool = False, latent: bool = False) -> None:
+    def __init__(self, levels: int, named: bool = False, latent: bool = False, hypotheses: int = 1) -> None:
         super().__init__()
         self.divisor = 2 ** (levels - 1)
         self.named = named
         self.latent = latent
+        self.hypotheses = hypotheses
+        self.frozen = False
+        watch_loading(self)
+
+    @torch.jit.unused
+    def freeze(self) -> None:
+        """Keep what sets the hypotheses apart, and the statistics of normalisation, as they are through training."""
+        self.frozen = True
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and not self.frozen)
 
     def encode(self, image: Tensor) -> list[Tensor]:
         """All that does not depend on the draw, from ``(batch, channels, *spatial)``."""
@@ -56,6 +71,11 @@ class Segmenter(nn.Module):
     def decode(self, features: list[Tensor]) -> Tensor:
         """Logits of ``(draws, batch, structures, hypotheses, *spatial)``, for the held draws or one fresh draw."""
         raise NotImplementedError
+
+    @torch.jit.unused
+    def decode_within(self, features: list[Tensor], box: Box) -> Tensor:
+        """`decode`, cut to a box. A network may save the work outside it."""
+        return self.decode(features)[..., *box]
 
     def weigh(self, features: list[Tensor]) -> Tensor | None:
         """Weights of ``(batch, structures, hypotheses + 1)``, the last for "nothing here"; None if all are equal."""

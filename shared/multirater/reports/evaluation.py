@@ -1,33 +1,124 @@
-"""The files that an evaluation writes."""
+"""The files that an evaluation of masks writes."""
 
 from __future__ import annotations
 
-import base64
-from collections.abc import Sequence
-from pathlib import Path
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-import jinja2
 import pandas as pd
 
+from ..errors import InputError
 from ..storage import json_bytes
-from .figures import Panel, calibration_picture, cases_picture
+from .charts import calibration_chart
+from .drawing import stacked
+from .figures import Shown, attention_picture, case_picture, samples_picture
+from .page import Headline, Picture, Section, Table, flattery, report_files
+from .scores import METRICS, Score
+from .summary import case_table, summarise
 from .tables import csv_bytes
 
+logger = logging.getLogger(__name__)
 
-def evaluation_files(summary: dict[str, Any], table: pd.DataFrame, worst: Sequence[Panel]) -> dict[str, bytes]:
-    """The table of cases, a picture of the worst, a page that needs no other file, and the figures."""
-    picture = cases_picture(worst)
-    template = jinja2.Template(Path(__file__).with_name("report.html").read_text(encoding="utf-8"), autoescape=True)
-    page = template.render(
-        summary=summary,
-        rows=table.sort_values("ged", ascending=False, kind="stable").to_dict("records"),
-        cases_png=base64.b64encode(picture).decode(),
-        calibration_png=base64.b64encode(calibration_picture(summary["calibration"])).decode(),
+WORST = 3
+MEANINGS = {
+    "qubiq_dice": ("QUBIQ Dice", "Overlap of the probability map with the raters' vote, over nine levels. 1 is best."),
+    "ged": ("GED", "How far the samples, as a set, lie from the raters' masks. 0 is best."),
+    "hungarian_iou": ("Hungarian IoU", "Overlap when samples and raters are matched one to one. 1 is best."),
+    "dice": ("Dice", "Overlap of the consensus with the raters' majority. 1 is best."),
+    "similarity": ("Similarity", "Mean overlap of a sample with a rater. Raters who differ keep it below 1."),
+    "diversity": ("Diversity", "How much the samples differ from each other. Neither end is best."),
+    "q_score": ("Q-score", "Overlap within ten bands of the vote. Even a blank map scores well on it."),
+}
+
+
+def _pictures(worst_first: pd.DataFrame, shown: Callable[[str, str], Shown], named: bool) -> list[list[Picture]]:
+    """Of the median case and the worst: the cases, their samples, and the first one's attention."""
+    cases, samples, attention = [], [], []
+    for rank in dict.fromkeys([len(worst_first) // 2, *range(min(WORST, len(worst_first)))]):
+        row = worst_first.iloc[rank]
+        own = shown(row["case"], row["structure"])
+        own = replace(
+            own,
+            title=f"{own.title}: GED {row['ged']:.3f}, "
+            + (f"rank {rank + 1} from the worst" if cases else "the median"),
+        )
+        attention += [] if cases else attention_picture(own)
+        samples += [samples_picture(own)] if len(own.estimate.bits) > 1 and len(samples) < 2 else []
+        cases.append(case_picture(own, named))
+    return [cases, samples, attention]
+
+
+def _figures(summary: Mapping[str, Any]) -> list[Table]:
+    intervals = summary["intervals"]
+    rows = [[name, summary[key], *intervals.get(key, [None, None]), text] for key, (name, text) in MEANINGS.items()]
+    tables = [Table(["metric", "mean", "low", "high", "meaning"], rows)]
+    if len(structures := summary["structures"]) > 1:
+        header = ["structure", *next(iter(structures.values()))]
+        tables.append(Table(header, [[name, *own.values()] for name, own in structures.items()]))
+    return tables
+
+
+def evaluation_files(
+    scores: Sequence[Score],
+    setup: Mapping[str, Any],
+    shown: Callable[[str, str], Shown],
+    named: bool,
+    seen: Mapping[str, str] | None = None,
+) -> dict[str, bytes]:
+    """The table of cases, their pictures, the page and the figures.
+
+    Args:
+        shown: what to draw of a case's structure. It is asked for a few cases only.
+        seen: the splits of the images that training saw, by fingerprint.
+    """
+    if not scores:
+        raise InputError("--structures: expected masks of the structures that were predicted, found none")
+    table = case_table(scores, seen or {})
+    summary = summarise(scores, table) | dict(setup)
+    worst_first = table.sort_values("ged", ascending=False, kind="stable")
+    cases, samples, attention = _pictures(worst_first, shown, named)
+    calibration = summary["calibration"]
+    chart = calibration_chart(calibration["predicted"], calibration["voted"], "Share of raters who included the voxel")
+    sections = [
+        Section(
+            "A typical case, and the worst",
+            "Disagreement is where raters are expected to differ: more training will not remove it. Epistemic is where "
+            "the model itself is unsure. Of a volume, each plane shows its most disputed slice.",
+            cases,
+        ),
+        Section(
+            "Samples",
+            "Each sample is one outline that a rater might draw. The gamma map shows where the samples differ from "
+            "each other, and the error map where they differ from the raters. In a good model the two look alike.",
+            samples,
+        ),
+        Section("Attention", "How much of the encoder's features each decoder lets through at each level.", attention),
+        Section(
+            "Calibration",
+            f"Where the probability is above 0, it is off from the raters' vote by {calibration['error'] or 0:.3f} on "
+            "average. The dotted line is a perfect match.",
+            [chart] if calibration["voxels"] else [],
+        ),
+        Section(
+            "All metrics", "Means over cases, with 95% intervals from resampling whole patients.", _figures(summary)
+        ),
+        Section("All cases", "Worst first.", [Table(list(table), worst_first.astype(object).to_numpy().tolist())]),
+    ]
+    headlines = [
+        Headline(name, summary[key], text, summary["intervals"].get(key)) for key, (name, text) in MEANINGS.items()
+    ]
+    lead = (
+        f"Split {summary['split']}: {summary['cases']:,} case(s) of {summary['patients']:,} patient(s), scored against "
+        f"every rater with {summary['samples']} sample(s) each."
     )
+    files = report_files("Evaluation", lead, headlines[:4], sections, flattery(summary))
+    figures = ", ".join(f"{name} {summary[name]:.4f}" for name in METRICS)
+    logger.info("Split %s, %d case(s): %s", summary["split"], summary["cases"], figures)
     return {
-        "cases.csv": csv_bytes(table),
-        "cases.png": picture,
-        "report.html": page.encode(errors="replace"),
+        "cases.csv": csv_bytes(list(table), table.itertuples(index=False)),
+        "cases.png": stacked([picture.png for picture in cases]),
+        **files,
         "metrics.json": json_bytes(summary),
     }

@@ -1,101 +1,168 @@
-"""Pictures of raters beside a prediction, and of its calibration."""
+"""Pictures of one case: its raters beside an estimate, its samples, and where the decoders look."""
 
 from __future__ import annotations
 
-import io
-import textwrap
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from ..data.grid import upright_axes
-from ..data.images import Image, is_placed
-from ..data.labels import bounding_box
-from ..inference.prediction import Prediction
+from ..data.image import Image
+from ..metrics import error_map, gamma_map
+from ..palette import COLOURS
+from .drawing import literal, new_figure, png
+from .page import Picture
+from .planes import Plane, planes, upright_picture
+from .scores import Estimate
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-COLOURS = ("#E69F00", "#56B4E9", "#009E73", "#F0E442", "#CC79A7", "#D55E00", "#0072B2")  # Okabe and Ito's
+WIDTH = 11.8
+MAPS = {"probability": ("cividis", 1.0), "disagreement": ("magma", 0.25), "epistemic": ("magma", 0.25)}
+STYLES = ("solid", "dashed", "dotted")
+SAMPLES_SHOWN = 6
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
-    """One case round its outlines, as (row, column) arrays for display."""
+class Shown:
+    """One structure of one case.
+
+    Attributes:
+        attention: from an upright voxel to, per decoder, the image and each gate's coefficients round it.
+    """
 
     title: str
-    ged: float
-    aspect: float
-    image: np.ndarray
-    maps: np.ndarray
-    raters: np.ndarray
-    hypotheses: np.ndarray
+    image: Image
+    raters: Mapping[str, np.ndarray]
+    estimate: Estimate
+    attention: Callable[[Sequence[int]], list[list[np.ndarray]]] | None = None
 
-    @classmethod
-    def of(cls, title: str, ged: float, source: Image, raters: np.ndarray, prediction: Prediction) -> Panel:
-        """Of a volume, it shows the slice where raters and prediction differ most."""
-        shape, spacing = upright_axes(source)
-        grid = replace(prediction.grid, field=(slice(None),) * len(shape))
-        maps = np.stack([prediction.probability, prediction.disagreement, prediction.epistemic])
-        likeliest = np.sort(np.argsort(-prediction.weights, kind="stable")[: len(COLOURS)])
-        stacks = [grid.view(stack) for stack in (source.voxels[:1], maps, raters, prediction.hypotheses[likeliest])]
-        if len(shape) == 3:
-            index = np.abs(stacks[2] - stacks[1][0]).sum(axis=(0, 1, 2)).argmax()
-            stacks = [stack[..., index] for stack in stacks]
-        step = -1 if is_placed(source.affine) else 1  # the patient's right and front go to the left and top
-        stacks = [stack.swapaxes(1, 2)[:, ::step, ::step] for stack in stacks]
-        box = bounding_box(stacks[2].any(axis=0) | (stacks[1][0] > 0.05))
-        reach = max(max(side.stop - side.start for side in box) * 2 // 3, 12) if box[0].stop else max(shape)
-        near = [
-            slice(max((side.start + side.stop) // 2 - reach, 0), (side.start + side.stop) // 2 + reach) for side in box
-        ]
-        image, maps, raters, hypotheses = (stack[:, *near].copy() for stack in stacks)
-        return cls(title, ged, spacing[1] / spacing[0] if spacing else 1, image[0], maps, raters, hypotheses)
+    @cached_property
+    def view(self) -> tuple[list[Plane], list[int]]:
+        """The planes where the raters differ most, from each other and from the estimate."""
+        consensus = self.estimate.probability >= 0.5
+        outlined, dispute = self.estimate.probability > 0.05, np.zeros_like(consensus, np.uint8)
+        for mask in self.raters.values():
+            outlined |= mask
+            dispute += mask != consensus
+        return planes(self.image, outlined, dispute)
 
 
-def _figure(width: float, height: float) -> Figure:
-    from matplotlib.figure import Figure  # slow to import, and only reports need it
-
-    return Figure(figsize=(width, height), layout="constrained")
-
-
-def _png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=90)
-    return buffer.getvalue()
-
-
-def cases_picture(panels: Sequence[Panel]) -> bytes:
-    """A PNG with a row per case: the raters' outlines, the predicted ones, and the three maps."""
-    figure = _figure(11.5, 2.35 * len(panels) + 0.8)
-    grid = figure.subplots(len(panels), 5, squeeze=False)
-    maps = (("Probability", "cividis", 1), ("Disagreement", "magma", 0.25), ("Epistemic", "magma", 0.25))
-    for row, panel in zip(grid, panels, strict=True):
-        low, high = np.nanpercentile(panel.image.astype(float), [1, 99.5])
-        for axes, masks in zip(row, (panel.raters, panel.hypotheses), strict=False):
-            axes.imshow(panel.image, cmap="gray", vmin=low, vmax=high, aspect=panel.aspect)
-            for index, mask in enumerate(masks):
-                if mask.any() and not mask.all():
-                    axes.contour(mask, [0.5], colors=COLOURS[index % len(COLOURS)], linewidths=1.2)
-        for axes, values, (_, colours, top) in zip(row[2:], panel.maps, maps, strict=True):
-            axes.imshow(values, cmap=colours, vmin=0, vmax=top, aspect=panel.aspect)
-        for axes in row:
-            axes.set(xticks=[], yticks=[])
-        row[0].set_ylabel(f"{textwrap.fill(panel.title[-66:], 34)}\nGED {panel.ged:.3f}", fontsize=8, parse_math=False)
-    for axes, title in zip(grid[0], ["Raters", "Predicted outlines", *(name for name, *_ in maps)], strict=True):
-        axes.set_title(title)
-    for axes in grid[-1, 2:]:
-        figure.colorbar(axes.images[0], cax=axes.inset_axes((0.08, -0.09, 0.84, 0.05)), orientation="horizontal")
-    return _png(figure)
+def _sheet(rows: int, columns: int, title: str, shape: float = 1.0, width: float = WIDTH) -> tuple[Any, Any]:
+    """A grid of bare axes whose cells are ``shape`` times as high as wide, with room for a key below."""
+    height = rows * (width - 0.4) / columns * shape + 1.15
+    figure = new_figure(width, height)
+    margins = {"left": 0.3 / width, "right": 1 - 0.1 / width, "top": 1 - 0.62 / height, "bottom": 0.53 / height}
+    grid = figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins | {"wspace": 0.03, "hspace": 0.03})
+    for axes in grid.flat:
+        axes.set(xticks=[], yticks=[])
+    figure.text(0.3 / width, 1 - 0.24 / height, literal(title, 110), fontsize=11, weight="bold")
+    return figure, grid
 
 
-def calibration_picture(calibration: dict[str, Any]) -> bytes:
-    """A PNG of the raters' vote against the predicted probability."""
-    figure = _figure(4, 4)
-    axes = figure.subplots()
-    axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
-    axes.plot(calibration["predicted"], calibration["voted"], color=COLOURS[-1], marker="o")
-    axes.set(xlabel="Predicted probability", ylabel="Share of raters who included the voxel", aspect=1)
-    return _png(figure)
+def _backdrop(axes: Any, shown: Shown, plane: Plane) -> None:
+    values = np.nan_to_num(plane.of(shown.image.voxels[0].reshape(shown.image.shape)).astype(float))
+    inside = values[np.any([plane.of(mask) for mask in shown.raters.values()], axis=0)]
+    low, high = np.percentile(values, [1, 99.5])
+    if inside.size > 0.02 * values.size:  # air and bone would leave soft tissue one flat grey
+        middle, spread = np.median(inside), 4 * np.ptp(np.percentile(inside, [5, 95])) + (high - low) / 20
+        low, high = max(low, middle - spread), min(high, middle + spread)
+    axes.imshow(values, cmap="gray", vmin=low, vmax=max(high, low + 1e-9), aspect=plane.aspect)
+    for side, place in zip(plane.sides, [(0.02, 0.5), (0.5, 0.93)], strict=False):
+        axes.text(
+            *place, side, color="white", fontsize=9, transform=axes.transAxes, bbox={"fc": "black", "lw": 0, "pad": 1}
+        )
+
+
+def _line(index: int) -> dict[str, Any]:
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": STYLES[index // len(COLOURS) % len(STYLES)]}
+
+
+def _outline(axes: Any, mask: np.ndarray, color: str, linestyle: str = "solid", width: float = 1.2) -> None:
+    if mask.any() and not mask.all() and min(mask.shape) > 1:
+        axes.contour(mask, [0.5], colors=color, linestyles=linestyle, linewidths=width)
+
+
+def _heat(axes: Any, values: np.ndarray, colours: str, top: float, aspect: float, key: bool) -> None:
+    drawn = axes.imshow(values, cmap=colours, vmin=0, vmax=top, aspect=aspect)
+    if key:
+        cell, height = axes.get_position(original=True), axes.figure.get_figheight()
+        bar = axes.figure.add_axes((cell.x0 + 0.1 * cell.width, 0.36 / height, 0.8 * cell.width, 0.1 / height))
+        axes.figure.colorbar(drawn, cax=bar, orientation="horizontal", ticks=[0, top], format="%.2g")
+
+
+def _cell_shape(views: Sequence[Plane]) -> float:
+    return float(np.clip(max(len(own.voxels) * own.aspect / own.voxels.shape[1] for own in views), 0.4, 1.2))
+
+
+def case_picture(shown: Shown, named: bool) -> Picture:
+    """A row per plane: the raters' outlines, the consensus with any predicted raters, and the maps."""
+    estimate, (views, _) = shown.estimate, shown.view
+    maps = {"probability": lambda: estimate.probability, **estimate.maps}
+    figure, grid = _sheet(len(views), 2 + len(maps), shown.title, _cell_shape(views), WIDTH * (2 + len(maps)) / 5)
+    names = list(dict.fromkeys([*estimate.outlines, *shown.raters]))
+    for row, plane in zip(grid, views, strict=True):
+        for axes in row[:2]:
+            _backdrop(axes, shown, plane)
+        for name, mask in shown.raters.items():
+            _outline(row[0], plane.of(mask), **_line(names.index(name)))
+        _outline(row[1], plane.of(estimate.probability) >= 0.5, "white", width=2.2)
+        row[0].set_ylabel(plane.name)
+    for name, build in estimate.outlines.items():
+        for axes, mask in zip(grid[:, 1], map(Plane.of, views, [build()] * len(views)), strict=True):
+            _outline(axes, mask, width=0.9, **_line(names.index(name)))
+    for column, (name, build) in zip(grid.T[2:], maps.items(), strict=True):
+        values = build()
+        for axes, plane in zip(column, views, strict=True):
+            _heat(axes, plane.of(values), *MAPS[name], plane.aspect, key=plane is views[-1])
+    empty = sum(not mask.any() for mask in shown.raters.values())
+    first = f"Raters ({empty} of {len(shown.raters)} drew nothing)" if empty else "Raters"
+    second = "Consensus, predicted raters" if estimate.outlines else "Consensus"
+    for axes, title in zip(grid[0], [first, second, *map(str.capitalize, maps)], strict=True):
+        axes.set_title(title, fontsize=10)
+    if named:
+        lines = [grid[0, 0].plot([], [], **_line(index))[0] for index in range(min(len(names), 8))]
+        labels = [" " + literal(name, 12) for name in names[:8]]
+        figure.legend(
+            lines, labels, loc="lower left", ncols=4, frameon=False, fontsize=9, columnspacing=0.8, handlelength=1.2
+        )
+    return Picture(png(figure), f"{shown.title}: the raters' outlines beside the consensus and the maps")
+
+
+def samples_picture(shown: Shown) -> Picture:
+    """Some samples over the raters' outlines, then the error map and the gamma map."""
+    plane = shown.view[0][0]
+    samples = shown.estimate.samples_at(plane.voxels.ravel()).reshape(-1, *plane.voxels.shape)
+    raters = np.array([plane.of(mask) for mask in shown.raters.values()])
+    chosen = np.unique(np.linspace(0, len(samples) - 1, SAMPLES_SHOWN).round().astype(int))
+    figure, (row,) = _sheet(1, len(chosen) + 2, shown.title, _cell_shape([plane]), WIDTH * (len(chosen) + 2) / 8)
+    for axes, index in zip(row, chosen, strict=False):
+        _backdrop(axes, shown, plane)
+        _outline(axes, samples[index], COLOURS[0])
+        axes.set_title(f"Sample {index + 1}" + " (empty)" * (not samples[index].any()), fontsize=9)
+    for axes, name, values in zip(
+        row[-2:], ("Error", "Gamma"), (error_map(samples, raters), gamma_map(samples)), strict=True
+    ):
+        _heat(axes, values, "magma", 14.0 if name == "Error" else 7.0, plane.aspect, key=True)
+        axes.set_title(name, fontsize=9)
+    return Picture(png(figure), f"{shown.title}: samples, error map and gamma map")
+
+
+def attention_picture(shown: Shown) -> list[Picture]:
+    """A row per decoder and a column per level, if the network has gates."""
+    decoders = (shown.attention(shown.view[1]) if shown.attention else [])[: len(COLOURS)]
+    if not decoders:
+        return []
+    rows, columns = len(decoders), len(decoders[0])
+    figure, grid = _sheet(rows, columns, shown.title, width=1.9 * columns)
+    names = list(shown.estimate.outlines) or [f"Decoder {number}" for number in range(1, rows + 1)]
+    for row, name, (image, *gates) in zip(grid, names, decoders, strict=False):
+        row[0].imshow(upright_picture(image, shown.image), cmap="gray")
+        row[0].set_ylabel(literal(name, 18))
+        for axes, gate in zip(row[1:], gates, strict=True):
+            _heat(axes, upright_picture(gate, shown.image), "cividis", 1.0, 1.0, key=row[0] is grid[-1, 0])
+    for axes, title in zip(
+        grid[0], ["Input", *(f"1/{2**level} scale" for level in range(columns - 2, 0, -1)), "Full scale"], strict=True
+    ):
+        axes.set_title(title, fontsize=10)
+    return [Picture(png(figure), f"{shown.title}: attention per decoder and level")]

@@ -1,68 +1,137 @@
-"""Scoring each case as it is predicted."""
+"""Scoring one structure of one case, whether it was just predicted or was saved by any tool."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from monai.transforms import Transform
 
+from ..data.cases import Case
+from ..inference.prediction import Prediction
 from ..metrics import Overlaps, q_score, qubiq_dice
-from .figures import Panel
 
 BINS = 10
-SHOWN = 6
+METRICS = ["qubiq_dice", "q_score", "ged", "diversity", "similarity", "hungarian_iou"]
+
+Later = Callable[[], np.ndarray]
 
 
-class ScoreCases(Transform):
-    """Keeps a row of scores per case and structure.
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """What is scored and shown of a structure, on the image's own grid.
 
     Attributes:
-        calibration: per tenth of p, over voxels with p > 0: their count, their summed p and their summed vote.
-        worst: pictures of the cases with the highest GED.
+        vote: what the Q-score reads.
+        bits: ``(samples, voxels)`` at the voxels with 0 < p < 1, first axis fastest. Elsewhere all samples agree.
+        maps, outlines: by name, for pictures alone, and made when they are asked for.
     """
 
-    def __init__(self, samples: int = 100) -> None:
-        self.samples = samples
-        self.rows: list[dict[str, Any]] = []
-        self.calibration = np.zeros((3, BINS))
-        self.worst: list[Panel] = []
+    probability: np.ndarray
+    vote: np.ndarray
+    bits: np.ndarray
+    maps: Mapping[str, Later] = field(default_factory=dict)
+    outlines: Mapping[str, Later] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, prediction: Prediction, samples: int) -> Estimate:
+        bits = np.unpackbits(prediction.sample_bits(samples), axis=0, count=samples).view(bool)
+        maps = {name: partial(getattr, prediction, name) for name in ("disagreement", "epistemic")}
+        raters = prediction.sampling.raters or ()
+        outlines = {rater: partial(prediction.hypothesis, index) for index, rater in enumerate(raters)}
+        return cls(prediction.probability, prediction.vote, bits, maps, outlines)
+
+    @classmethod
+    def from_samples(cls, samples: Sequence[np.ndarray] | np.ndarray) -> Estimate:
+        """From masks of equal weight."""
+        probability = np.zeros(samples[0].shape, np.float32, order="F")
+        for sample in samples:
+            probability += sample
+        probability /= len(samples)
+        varied = np.unravel_index(between(probability), probability.shape, order="F")
+        bits = np.array([sample[varied] for sample in samples])
+        return cls(probability, probability, bits, {"disagreement": lambda: probability * (1 - probability)})
+
+    @classmethod
+    def from_probability(cls, probability: np.ndarray, samples: int) -> Estimate:
+        """Its samples are its level sets. Values beyond the outermost levels count as 0 and 1."""
+        levels = (np.arange(samples, dtype=np.float32)[:, None] + 0.5) / samples
+        edge = min(levels[0, 0], 0.05)  # a sigmoid is nowhere quite 0
+        probability = np.where(probability < edge, 0, np.where(probability > 1 - edge, 1, probability)).astype(
+            np.float32
+        )
+        return cls(probability, probability, probability.ravel("F")[between(probability)] >= levels)
+
+    @cached_property
+    def _varied(self) -> np.ndarray:
+        return between(self.probability)
+
+    def samples_at(self, voxels: np.ndarray) -> np.ndarray:
+        """``(samples, voxels)`` masks at some flat indices."""
+        values = self.probability.ravel("F")[voxels]
+        samples, varied = np.tile(values >= 1, (len(self.bits), 1)), (values > 0) & (values < 1)
+        samples[:, varied] = self.bits.take(self._varied.searchsorted(voxels[varied]), axis=1)
+        return samples
+
+
+def between(probability: np.ndarray) -> np.ndarray:
+    """The flat indices of the voxels with 0 < p < 1, first axis fastest."""
+    flat = probability.ravel("F")
+    return np.flatnonzero((flat > 0) & (flat < 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """The metrics of one structure in one case.
+
+    Attributes:
+        overlap: the voxels that the consensus shares with the raters' majority, and their summed sizes.
+        calibration: per tenth of p, over voxels with p > 0: their count, their summed p and their summed vote.
+    """
+
+    case: str
+    patient: str
+    structure: str
+    raters: int
+    metrics: dict[str, float]
+    overlap: tuple[int, int]
+    calibration: np.ndarray
+    fingerprint: str = ""
+
+
+def score(
+    case: Case, structure: str, estimate: Estimate, raters: Mapping[str, np.ndarray], fingerprint: str = ""
+) -> Score:
+    """Only voxels that somebody includes are looked at, and those that everybody does are merely counted."""
+    masks = [mask.ravel("F") for mask in raters.values()]
+    anywhere = estimate.probability.ravel("F") > 0
+    for mask in masks:
+        anywhere |= mask
+    used = np.flatnonzero(anywhere)
+    predicted, vote = (own.ravel("F")[used] for own in (estimate.probability, estimate.vote))
+    drawn = np.array([mask[used] for mask in masks])
+    voted, rest = drawn.mean(axis=0), (predicted < 1) | ~drawn.all(axis=0)
+    overlaps = Overlaps.between(estimate.samples_at(used[rest]), drawn[:, rest], common=int((~rest).sum()))
+    figures = [qubiq_dice(predicted, drawn), q_score(vote, drawn, anywhere.size - len(used))]
+    metrics = dict(zip(METRICS, figures + [getattr(overlaps, name) for name in METRICS[2:]], strict=True))
+    consensus, majority, seen = predicted >= 0.5, voted >= 0.5, predicted > 0
+    overlap = int((consensus & majority).sum()), int(consensus.sum() + majority.sum())
+    bins = (predicted[seen] * BINS).astype(int).clip(max=BINS - 1)
+    calibration = np.array([np.bincount(bins, weights, BINS) for weights in (None, predicted[seen], voted[seen])])
+    return Score(case.name, case.patient, structure, len(masks), metrics, overlap, calibration, fingerprint)
+
+
+@dataclass(frozen=True)
+class ScoreCases:
+    """A bundle's ``postprocessing`` for evaluation: gives an item the ``scores`` of its structures."""
+
+    samples: int = 100
 
     def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
-        case = data["case"]
-        for structure, raters in data["masks"].items():
-            prediction = data["pred"][structure]
-            overlaps = Overlaps.between(prediction.samples(self.samples), raters)
-            self.rows.append(
-                {
-                    "case": case.name,
-                    "patient": case.patient,
-                    "structure": structure,
-                    "raters": len(raters),
-                    "qubiq_dice": qubiq_dice(prediction.probability, raters),
-                    "q_score": q_score(prediction.vote, raters),
-                    "ged": overlaps.ged,
-                    "diversity": overlaps.diversity,
-                    "similarity": overlaps.similarity,
-                    "hungarian_iou": overlaps.hungarian_iou,
-                    "fingerprint": data["source"].fingerprint(),
-                }
-            )
-            self._calibrate(prediction.probability, raters)
-            if len(self.worst) < SHOWN or overlaps.ged > self.worst[-1].ged:
-                panel = Panel.of(f"{case.name}, {structure}", overlaps.ged, data["source"], raters, prediction)
-                self.worst = sorted([*self.worst, panel], key=lambda panel: -panel.ged)[:SHOWN]
-        return data
-
-    def _calibrate(self, probability: np.ndarray, raters: np.ndarray) -> None:
-        predicted, voted = probability[probability > 0], raters[:, probability > 0].mean(axis=0)
-        bins = (predicted * BINS).astype(int).clip(max=BINS - 1)
-        self.calibration += [np.bincount(bins, weights, BINS) for weights in (None, predicted, voted)]
-
-    def table(self, seen: Mapping[str, str]) -> pd.DataFrame:
-        """The rows, flagging the images that training saw, given their splits by fingerprint."""
-        table = pd.DataFrame(self.rows)
-        splits = table.pop("fingerprint").map(seen)
-        return table.assign(trained_on=splits == "train", chosen_on=splits == "val")
+        case, result, fingerprint = data["case"], data["pred"], data["source"].fingerprint()
+        masks = data["masks"].items()
+        return data | {
+            "scores": [score(case, n, Estimate.of(result[n], self.samples), own, fingerprint) for n, own in masks]
+        }

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-METRICS = ["qubiq_dice", "q_score", "ged", "diversity", "similarity", "hungarian_iou"]
-RESAMPLES = 2000
+from ..metrics.intervals import ratio_intervals
+from .scores import METRICS, Score
 
 
 def patient_intervals(table: pd.DataFrame, columns: list[str]) -> dict[str, list[float]]:
     """95% intervals of the columns' means, resampling whole patients. One patient gives none."""
-    patients = table.groupby("patient")
-    sums, counts = patients[columns].sum().to_numpy(), patients.size().to_numpy()
-    if len(counts) < 2:
-        return {}
-    drawn = np.random.default_rng(0).multinomial(len(counts), np.ones(len(counts)) / len(counts), RESAMPLES)
-    bounds = np.percentile(drawn @ sums / (drawn @ counts)[:, None], [2.5, 97.5], axis=0)
-    return dict(zip(columns, bounds.T.tolist(), strict=True))
+    values = table[columns].to_numpy(float)
+    bounds = ratio_intervals(values, np.ones_like(values), table["patient"].tolist())
+    return {} if np.isnan(bounds).all() else dict(zip(columns, bounds.tolist(), strict=True))
 
 
 def _calibration(sums: np.ndarray) -> dict[str, Any]:
@@ -32,15 +29,36 @@ def _calibration(sums: np.ndarray) -> dict[str, Any]:
     }
 
 
-def summarise(table: pd.DataFrame, calibration: np.ndarray) -> dict[str, Any]:
-    """The content of ``metrics.json``, from what `ScoreCases` kept."""
+def _dice(shared: int, total: int) -> float:
+    return 2 * shared / total if total else 1.0
+
+
+def case_table(scores: Sequence[Score], seen: Mapping[str, str]) -> pd.DataFrame:
+    """A row per score, flagging the images that training saw, given their splits by fingerprint."""
+    return pd.DataFrame(
+        {"case": own.case, "patient": own.patient, "structure": own.structure, "raters": own.raters}
+        | own.metrics
+        | {"dice": _dice(*own.overlap)}
+        | {"trained_on": seen.get(own.fingerprint) == "train", "chosen_on": seen.get(own.fingerprint) == "val"}
+        for own in scores
+    )
+
+
+def summarise(scores: Sequence[Score], table: pd.DataFrame) -> dict[str, Any]:
+    """The content of ``metrics.json``."""
+    columns = [*METRICS, "dice"]
     foresight = -table[["diversity", "similarity"]].corr("spearman").to_numpy()[0, 1]
+    structures = table.groupby("structure", sort=False)[columns].mean().to_dict("index")
+    for name, figures in structures.items():
+        figures["pooled_dice"] = _dice(
+            *np.sum([own.overlap for own in scores if own.structure == name], axis=0).tolist()
+        )
     return {
-        **table[METRICS].mean().to_dict(),
-        "intervals": patient_intervals(table, METRICS),
-        "structures": table.groupby("structure", sort=False)[METRICS].mean().to_dict("index"),
+        **table[columns].mean().to_dict(),
+        "intervals": patient_intervals(table, columns),
+        "structures": structures,
         "diversity_error_correlation": None if np.isnan(foresight) else float(foresight),
-        "calibration": _calibration(calibration),
+        "calibration": _calibration(np.sum([own.calibration for own in scores], axis=0)),
         "cases": table["case"].nunique(),
         "patients": table["patient"].nunique(),
         **{flag: table.loc[table[flag], "case"].unique().tolist() for flag in ("trained_on", "chosen_on")},

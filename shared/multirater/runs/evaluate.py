@@ -5,21 +5,30 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from ..data.cases import Case
+import numpy as np
+from torch.nn import functional as F
+
+from .. import processes
+from ..data.cases import Case, plain_name
+from ..data.geometry import grown, sizes, whole
 from ..data.images import read_image
-from ..data.labels import Structures
 from ..data.layouts import find_cases
 from ..data.plan import Plan
 from ..data.splits import select_split
+from ..data.structures import Structures
 from ..data.survey import labelled
 from ..errors import InputError
-from ..reports.evaluation import evaluation_files
-from ..reports.summary import METRICS, summarise
-from ..storage import exclusive, publish
+from ..networks.bayesian import hold_draws
+from ..networks.omba_unet import OMBAUNet
+from ..reports.figures import Shown
+from ..reports.scores import Estimate
+from ..storage import publish
 from .stored import read_fingerprints
-from .workflow import running
+from .workflow import Run, holding, running
 
 logger = logging.getLogger(__name__)
 
@@ -46,11 +55,52 @@ def _with_structures(plan: Plan, asked: Structures | None, cases: Sequence[Case]
             raise InputError(f"--structures: expected the bundle's {list(plan.structures)}, found {list(asked)}")
         plan = replace(plan, structures={name: asked[name] for name in plan.structures})
     found = {mask.structure for case in cases for mask in case.masks}
-    if not found & {None, *plan.structures}:
+    if None not in found and set(map(plain_name, filter(None, found))).isdisjoint(map(plain_name, plan.structures)):
         raise InputError(
             f"--structures: expected masks of {list(plan.structures)}, found only {sorted(map(str, found))}"
         )
     return plan
+
+
+def _attention(network: OMBAUNet, item: dict[str, Any], centre: Sequence[int]) -> list[list[np.ndarray]]:
+    """Per decoder, the image and each gate's coefficients, on the axial plane through an upright voxel."""
+    grid, image = item["grid"], item["image"]
+    at = [
+        (own - side.start) * n // (side.stop - side.start)
+        for own, side, n in zip(centre, grid.field, grid.working, strict=True)
+    ]
+    near = grown(tuple(slice(k, k + 1) for k in np.clip(at, 0, np.array(grid.working) - 1)), 64, 64, grid.working)
+    tensor = image[None, :, *near].to(next(network.parameters()).device)
+    with hold_draws(network, [0]):
+        maps = network.attention_maps(tensor)
+    padded = network.pad(tensor)
+    plane = (*whole(sizes(near)[:2]), *(int(np.clip(at[2] - near[2].start, 0, sizes(near)[2] - 1)) for _ in at[2:]))
+    return [
+        [
+            F.interpolate(own[None].float(), padded.shape[2:])[0, 0][plane].cpu().numpy()
+            for own in (padded[:, 0], *gates)
+        ]
+        for gates in maps
+        if gates
+    ]
+
+
+def _publish(run: Run, cases: Sequence[Case], split: str, seen: Mapping[str, str]) -> None:
+    from ..reports.evaluation import evaluation_files  # needs pandas, which MONAI Label's environment lacks
+
+    evaluator, by_name = run["evaluator"], {case.name: case for case in cases}
+
+    def shown(name: str, structure: str) -> Shown:
+        item = evaluator.predicted(by_name[name])
+        attend = partial(_attention, evaluator.tuned, item) if isinstance(evaluator.tuned, OMBAUNet) else None
+        estimate = Estimate.of(item["pred"][structure], run["samples"])
+        return Shown(f"{name}, {structure}", item["source"], item["masks"][structure], estimate, attend)
+
+    setup = {"split": split, "samples": run["samples"], "draws": run["draws"]}
+    scores = [score for own in evaluator.scores for score in own]
+    files = evaluation_files(scores, setup, shown, not run["plan"].anonymous, seen)
+    publish(run.path("output_dir"), files, run["overwrite"])
+    logger.info("Report: %s", run.path("output_dir") / "report.html")
 
 
 def evaluate() -> None:
@@ -58,19 +108,10 @@ def evaluate() -> None:
     with running("train.json", "evaluate.json") as run:
         dataset, plan = run.path("dataset_dir"), run["plan"]
         seen = read_fingerprints(Path(run["bundle_root"]))
-        cases = _with_saved_splits(labelled(find_cases(dataset), dataset), seen, plan.spatial_dims)
-        split, cases = select_split(cases, run.text.get("split"))
+        cases = labelled(find_cases(dataset, None, plan.spatial_dims), dataset)
+        split, cases = select_split(_with_saved_splits(cases, seen, plan.spatial_dims), run.text.get("split"))
         run.fill({"dataset#data": tuple(cases), "plan": _with_structures(plan, run.structures, cases)})
-        evaluator, scores = run["evaluator"], run["postprocessing"]
-        with exclusive(run.path("output_dir")):
+        evaluator = run["evaluator"]
+        with holding(run.path("output_dir")):
             evaluator.run()
-            table = scores.table(seen)
-            setup = {"split": split, "samples": run["samples"], "draws": run["draws"]}
-            summary = summarise(table, scores.calibration) | setup
-            publish(run.path("output_dir"), evaluation_files(summary, table, scores.worst), run["overwrite"])
-        for key, use in (("trained_on", "trained"), ("chosen_on", "chosen")):
-            if summary[key]:
-                logger.warning("The weights were %s on %d of these cases, which flatters them", use, len(summary[key]))
-        figures = ", ".join(f"{name} {summary[name]:.4f}" for name in METRICS)
-        logger.info("Split %s, %d case(s): %s", split, summary["cases"], figures)
-        logger.info("Report: %s", run.path("output_dir") / "report.html")
+            processes.by_first(_publish, run, cases, split, seen)

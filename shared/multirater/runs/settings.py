@@ -11,10 +11,9 @@ from typing import Any
 
 import torch
 
-from ..data.labels import Structures
 from ..errors import InputError
 
-CHOICES = {"raters": ("named", "anonymous"), "modality": ("ct", "other")}
+CHOICES = {"raters": ("named", "anonymous"), "modality": ("ct", "other"), "backend": ("nccl", "gloo")}
 LEAST = {
     "epochs": 1,
     "val_interval": 1,
@@ -22,11 +21,17 @@ LEAST = {
     "epoch_size": 1,
     "draws": 1,
     "samples": 1,
+    "timeout_minutes": 1,
     "working_size": 8,
     "field": 8,
+    "region": 8,
+    "epoch_steps": 1,
 }
 BELOW = {"val_fraction": 1, "seed": 2**63, "draws": 10_001, "samples": 10_001, "save_samples": 10_001}
-TEXT = ("dataset_dir", "output_dir", "split")
+TEXT = ("dataset_dir", "output_dir", "split", "points")
+NAMED = ("structures", "priors")  # their keys are the user's, so they are kept out of the config
+SHARING = {"backend": None, "timeout_minutes": 60}
+OPTIONAL_NUMBERS = ("field", "region")
 
 
 def check_names(config: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
@@ -58,7 +63,7 @@ def check_value(name: str, value: Any, default: Any) -> None:
             torch.zeros(1, device=value)
         except (RuntimeError, AssertionError, TypeError) as error:
             raise InputError(f"--device: expected cpu or a GPU that is present, found {value!r}") from error
-    if (value is not None) if name == "field" else type(default) in (int, float):
+    if (value is not None) if name in OPTIONAL_NUMBERS else type(default) in (int, float):
         kinds = (int, float) if isinstance(default, float) else (int,)
         least, below = LEAST.get(name, 0), BELOW.get(name, math.inf)
         if type(value) not in kinds or not least <= value < below:
@@ -66,13 +71,9 @@ def check_value(name: str, value: Any, default: Any) -> None:
             raise InputError(f"--{name}: expected {expected}{f' and below {below}' * (name in BELOW)}, found {value!r}")
 
 
-def read_structures(value: Any) -> Structures | None:
-    """The ``structures`` setting, as label values by name."""
-    if value is None:
-        return None
-    if isinstance(value, dict) and value:
-        listed = {str(name): item if isinstance(item, list | tuple) else [item] for name, item in value.items()}
-        if all(type(label) is int and label > 0 for labels in listed.values() for label in labels):
-            return {name: tuple(labels) for name, labels in listed.items()}
-    example = "\"{'liver': [1, 2], 'tumour': [2]}\""
-    raise InputError(f"--structures: expected positive label values by name, such as {example}, found {value!r}")
+def read_priors(value: Any) -> tuple[tuple[str, float], ...]:
+    """The ``priors`` setting, as pairs of a rater and their skill."""
+    skills = {} if value is None else value
+    if isinstance(skills, dict) and all(type(skill) in (int, float) and 0 <= skill <= 1 for skill in skills.values()):
+        return tuple((str(name), float(skill)) for name, skill in skills.items())
+    raise InputError(f"--priors: expected skills from 0 to 1 by rater, such as \"{{'ann': 0.95}}\", found {value!r}")

@@ -9,10 +9,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from .. import __version__
+from ..data.items import ClassPlan
 from ..data.plan import Plan
 from ..errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FINGERPRINTS = Path("models/fingerprints.json")
 
 
@@ -26,25 +28,42 @@ def unescape(text: str) -> str:
     return re.sub(r"\\x([0-9a-f]{2})", lambda match: chr(int(match[1], 16)), text)
 
 
-def plan_arguments(plan: Plan) -> dict[str, Any]:
-    """The arguments from which `stored_plan` rebuilds a plan."""
-    structures = [{"name": escape(name), "values": list(values)} for name, values in plan.structures.items()]
-    return asdict(plan) | {"structures": structures, "raters": [escape(rater) for rater in plan.raters]}
+def plan_arguments(plan: Plan | ClassPlan) -> dict[str, Any]:
+    """The arguments from which `stored_plan` or `stored_class_plan` rebuilds a plan."""
+    arguments = asdict(plan) | {"raters": list(map(escape, plan.raters)), "format_version": FORMAT_VERSION}
+    if isinstance(plan, ClassPlan):
+        return arguments | {"classes": list(map(escape, plan.classes))}
+    return arguments | {"structures": [{"name": escape(n), "values": list(own)} for n, own in plan.structures.items()]}
 
 
-def stored_plan(structures: Sequence[dict[str, Any]], raters: Sequence[str], **arguments: Any) -> Plan:
-    """A `Plan`, from its form in a config."""
+def _check_version(found: Any, source: object) -> None:
+    if found not in range(1, FORMAT_VERSION + 1):
+        raise InputError(
+            f"{source}: expected a format_version of at most {FORMAT_VERSION}, found {found}; upgrade multirater "
+            f"{__version__}. A process uses the first copy that it imports for every bundle"
+        )
+
+
+def stored_plan(
+    structures: Sequence[dict[str, Any]], raters: Sequence[str], format_version: int = 1, **arguments: Any
+) -> Plan:
+    """A `Plan`, from its form in a config. It repeats the format version, since MONAI Label reads no metadata for us."""
+    _check_version(format_version, "plan")
     values = {unescape(structure["name"]): tuple(structure["values"]) for structure in structures}
-    return Plan(structures=values, raters=[unescape(rater) for rater in raters], **arguments)
+    return Plan(structures=values, raters=list(map(unescape, raters)), **arguments)
+
+
+def stored_class_plan(
+    classes: Sequence[str], raters: Sequence[str], format_version: int, **arguments: Any
+) -> ClassPlan:
+    """A `ClassPlan`, from its form in a config."""
+    _check_version(format_version, "plan")
+    return ClassPlan(classes=list(map(unescape, classes)), raters=list(map(unescape, raters)), **arguments)
 
 
 def check_format(bundle: Path) -> None:
     """Refuse a bundle that a later release wrote."""
-    found = json.loads((bundle / "configs" / "metadata.json").read_bytes()).get("format_version")
-    if found not in range(1, FORMAT_VERSION + 1):
-        raise InputError(
-            f"{bundle}: expected a format_version of at most {FORMAT_VERSION}, found {found}; upgrade multirater"
-        )
+    _check_version(json.loads((bundle / "configs" / "metadata.json").read_bytes()).get("format_version"), bundle)
 
 
 def read_fingerprints(bundle: Path) -> dict[str, str]:

@@ -7,16 +7,20 @@ import copy
 import inspect
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import torch
 from monai.bundle import ConfigParser, ConfigWorkflow
 
+from .. import processes
+from ..data.structures import read_structures
 from ..errors import InputError, one_line_errors
 from ..hardware import keep_freed_memory
-from .settings import TEXT, check_names, check_value, read_structures, with_literals
+from ..storage import exclusive
+from .settings import NAMED, SHARING, TEXT, check_names, check_value, read_priors, with_literals
 from .stored import check_format
 
 
@@ -72,20 +76,25 @@ class Run:
 
     Attributes:
         config: the merged config, with nothing resolved.
+        listed: MONAI Label has put its own cases into the config.
     """
 
     def __init__(self, *files: str) -> None:
         workflow = _workflow()
         self.bundle = Path(root())
         check_format(self.bundle)
-        defaults = ConfigParser.load_config_files([workflow.config_root_path / name for name in files])
+        defaults = ConfigParser.load_config_files([workflow.config_root_path / name for name in files]) | SHARING
         workflow.parser.update(_typed_as_none())
-        given = dict(workflow.parser.get())
+        given = SHARING | dict(workflow.parser.get())
         check_names(given, defaults)
         self.structures = read_structures(with_literals(given.get("structures"), None))
+        self.priors = read_priors(with_literals(given.get("priors"), None))
         self.text = {name: str(given[name]) for name in TEXT if given.get(name) is not None} | _as_typed()
         self.config = with_literals({name: item for name, item in given.items() if name != "_meta_"}, defaults)
-        self.config |= {name: defaults[name] for name in (*TEXT, "structures") if name in defaults}
+        self.config |= {name: defaults[name] for name in (*TEXT, *NAMED) if name in defaults}
+        self.listed = bool(given.get("train", {}).get("dataset", {}).get("data")) and not self.text.get("output_dir")
+        if self.listed:
+            self.text |= {"dataset_dir": str(self.bundle), "output_dir": str(self.bundle / "training" / "label")}
         self.meta = given["_meta_"]
         self.fill({})
         for name, default in defaults.items():
@@ -112,4 +121,14 @@ def running(*files: str) -> Iterator[Run]:
     """A run in which a user's mistake ends the process with one line."""
     with one_line_errors():
         keep_freed_memory()
-        yield Run(*files)
+        run = Run(*files)
+        with processes.joined(torch.device(run["device"]), *(run.config.pop(name) for name in SHARING)):
+            yield run
+
+
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Keep other runs out of a folder, on behalf of all this run's processes."""
+    with ExitStack() as stack:
+        processes.by_first(stack.enter_context, exclusive(folder))
+        yield

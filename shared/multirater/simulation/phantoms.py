@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from ..data.images import nifti_bytes
+from ..data.nifti import nifti_bytes
 from ..storage import publish
 from .raters import simulated_masks
 

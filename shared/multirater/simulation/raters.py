@@ -12,9 +12,10 @@ from scipy import ndimage
 from tqdm import tqdm
 
 from ..data.cases import Case
-from ..data.images import image_dims, nifti_bytes, read_image
+from ..data.images import find_dims, read_image
 from ..data.labels import read_labels
 from ..data.layouts import PATIENT_FILE, find_cases, split_of
+from ..data.nifti import nifti_bytes
 from ..data.survey import labelled
 from ..errors import InputError
 from ..storage import case_folder, exclusive, file_name, publish
@@ -38,13 +39,13 @@ def simulated_masks(
 
 
 def _case_files(case: Case, radius: int) -> dict[str, bytes]:
-    dims = image_dims(case.masks[0].path)
+    dims = find_dims([case])
     image = read_image(case.images, dims)
     voxels = image.voxels[0].reshape(image.shape) if len(image.voxels) == 1 else np.moveaxis(image.voxels, 0, -1)
     files = {"image.nii.gz": nifti_bytes(voxels, image.affine)}
     axes = [axis for axis, size in enumerate(image.shape) if size > 1]
     spacing = None if image.affine is None else nib.affines.voxel_sizes(image.affine)[axes].tolist()
-    for label in read_labels(case, image, dims):
+    for label in read_labels(case, image):
         whole = np.zeros(image.voxels.shape[1:], label.voxels.dtype)
         whole[label.box] = label.voxels
         for rater, mask in simulated_masks(whole.squeeze(), radius, spacing).items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -14,12 +15,21 @@ def _uniform(*shape: int) -> Tensor:
     return torch.rand(shape) * 2 - 1
 
 
+def outlined_voxel(masks: Tensor) -> Tensor | None:
+    """A random voxel of a random structure in ``(structures, raters, *spatial)`` masks; None if all are empty."""
+    for structure in torch.randperm(len(masks)).tolist() if len(masks) > 1 else [0]:
+        if len(outlined := masks[structure].amax(dim=0).nonzero().cpu()):
+            return outlined[torch.randint(len(outlined), ())]
+    return None
+
+
 @dataclass(frozen=True)
 class Augmentation:
     """Largest random changes. Rotation and mirroring act in the plane of the first two axes.
 
     Attributes:
-        patch: cut out this many voxels along each longer axis; half of the patches hold some outlined voxel.
+        patch: cut out this many voxels along each longer axis, or a number per axis. Half of the patches hold an
+            outlined voxel, of each structure equally often.
         rotation: in degrees.
         scale: the logarithm of the factor by which size changes.
         stretch: the same for each axis, on top of that.
@@ -31,7 +41,7 @@ class Augmentation:
         share: how many images are moved off their grid; the rest keep their voxels, which keeps thin outlines sharp.
     """
 
-    patch: int | None = None
+    patch: int | Sequence[int] | None = None
     rotation: float = 0.0
     scale: float = 0.0
     stretch: float = 0.0
@@ -46,8 +56,8 @@ class Augmentation:
         """Each patch's centre, in voxels from the image's, such that its voxels fall on the image's."""
         corners = torch.rand(len(masks), len(size)) * size - patch / 2
         for corner, own in zip(corners, masks, strict=True) if (patch < size).any() else ():
-            if torch.rand(()) < 0.5 and len(outlined := own.flatten(0, 1).amax(dim=0).nonzero().cpu()):
-                corner[:] = outlined[torch.randint(len(outlined), ())] + (_uniform(len(size)) / 3 - 0.5) * patch
+            if torch.rand(()) < 0.5 and (voxel := outlined_voxel(own)) is not None:
+                corner[:] = voxel + (_uniform(len(size)) / 3 - 0.5) * patch
         corners = corners.clamp(min=0).minimum(size - patch) + _uniform(*corners.shape) * self.shift * patch
         return corners.round() + (patch - size) / 2
 
@@ -70,7 +80,7 @@ class Augmentation:
     def _grid(self, masks: Tensor) -> Tensor:
         """Where each voxel is taken from, as `grid_sample` reads it: axes in reverse order, from -1 to 1."""
         size = torch.tensor(masks.shape[3:], dtype=torch.float32)
-        patch = size.clamp(max=self.patch) if self.patch else size
+        patch = size.minimum(torch.tensor(self.patch)) if self.patch else size
         count, dims, shape = len(masks), len(size), patch.int().tolist()
         moved = (torch.rand(count) < self.share).float()
         matrices = (self._matrices(moved, patch) * patch / size[:, None]).flip(1, 2)
@@ -87,5 +97,13 @@ class Augmentation:
         grid = self._grid(masks).to(image.device)
         image = F.grid_sample(image, grid, align_corners=False)
         moved = F.grid_sample(masks.flatten(1, 2), grid, align_corners=False)
+        return self._contrasted(image), moved.unflatten(1, masks.shape[1:3])
+
+    def _contrasted(self, image: Tensor) -> Tensor:
         gain, offset = (_uniform(2, *image.shape[:2], *[1] * (image.dim() - 2)) * self.contrast).to(image.device)
-        return image * (1 + gain) + offset, moved.unflatten(1, masks.shape[1:3])
+        return image * (1 + gain) + offset
+
+    def images(self, image: Tensor) -> Tensor:
+        """Move images that have no masks, repeating their edges."""
+        grid = self._grid(image.new_zeros(()).expand(len(image), 1, 1, *image.shape[2:])).to(image.device)
+        return self._contrasted(F.grid_sample(image, grid, padding_mode="border", align_corners=False))

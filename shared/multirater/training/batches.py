@@ -3,29 +3,42 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from monai.data import Dataset
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, RandomSampler
 
+from .. import processes
 from ..data.plan import Plan
-from ..data.survey import map_cases
+from ..data.structures import is_inside
 from ..hardware import reduced_precision
-from ..networks.segmenter import Labels, Proposal, Segmenter
-from .augmentation import Augmentation
-from .transplant import transplant
+from ..networks.segmenter import Labels, Segmenter
+from .augmentation import Augmentation, outlined_voxel
+from .cache import Example, ExampleCache
+from .transplant import graft, shade, transplant
+
+OUTLINED_SHARE = 2 / 3
+LOOKED_AT = 2**18  # voxels, at most, among which a region's centre is chosen
 
 
-class ExampleCache(Dataset):
-    """Transforms every case once, and keeps the examples in memory."""
-
-    def __init__(self, data: Sequence[Any], transform: Callable[[Any], dict[str, np.ndarray]]) -> None:
-        super().__init__(map_cases(transform, data, "Loading"))
+def _region(example: Example, size: int) -> Example:
+    """A random cube of an example, mostly round an outlined voxel."""
+    shape = np.array(example["image"].shape[1:])
+    centre = torch.rand(len(shape)).numpy() * shape
+    if torch.rand(()) < OUTLINED_SHARE:
+        step = math.ceil((shape.prod() / LOOKED_AT) ** (1 / len(shape)))
+        first = torch.randint(step, shape.shape).numpy()
+        sparse = np.array(example["masks"][:, :, *(slice(start, None, step) for start in first)])
+        if sparse.size and (voxel := outlined_voxel(torch.from_numpy(sparse))) is not None:
+            centre = first + voxel.numpy() * step
+    box = [slice(start, start + size) for start in np.minimum(centre - size / 2, shape - size).clip(0).astype(int)]
+    return example | {key: example[key][..., *box] for key in ("image", "masks")}
 
 
 def collate(examples: Sequence[dict[str, np.ndarray]]) -> dict[str, Tensor]:
@@ -40,15 +53,39 @@ def collate(examples: Sequence[dict[str, np.ndarray]]) -> dict[str, Tensor]:
     return batch
 
 
-def training_loader(dataset: ExampleCache, batch_size: int, epoch_size: int) -> DataLoader:
-    """Full batches. An epoch passes over all cases, and goes on until it has shown ``epoch_size`` images."""
-    images = math.ceil(max(len(dataset), epoch_size) / batch_size) * batch_size
-    return DataLoader(dataset, batch_size, sampler=RandomSampler(dataset, num_samples=images), collate_fn=collate)
+def _collate_regions(examples: Sequence[Example], size: int) -> dict[str, Tensor]:
+    return collate([_region(example, size) for example in examples])
+
+
+class SharedSampler(RandomSampler):
+    """One random order for all processes, of which each takes its own share."""
+
+    def __iter__(self) -> Iterator[int]:
+        yield from processes.share(processes.gather(list(super().__iter__()))[0])
+
+    def __len__(self) -> int:
+        return self.num_samples // processes.count()
+
+
+def training_loader(
+    dataset: ExampleCache, batch_size: int, epoch_size: int, region: int | None = None, plan: Plan | None = None
+) -> DataLoader:
+    """Full batches. An epoch passes over all cases, and goes on until it has shown ``epoch_size`` images.
+
+    Args:
+        batch_size: for each process.
+        region: load only a cube of this size from each case, unless the plan's raters are anonymous.
+    """
+    step = batch_size * processes.count()
+    sampler = SharedSampler(dataset, num_samples=math.ceil(max(len(dataset), epoch_size) / step) * step)
+    whole = region is None or (plan is not None and plan.anonymous)
+    stack = collate if whole else partial(_collate_regions, size=region)
+    return DataLoader(dataset, batch_size, sampler=sampler, collate_fn=stack)
 
 
 def validation_loader(dataset: ExampleCache, batch_size: int) -> DataLoader:
-    """Every case once, in order."""
-    return DataLoader(dataset, batch_size, collate_fn=collate)
+    """Every case once, in one of the processes."""
+    return DataLoader(dataset, batch_size, sampler=processes.share(range(len(dataset))), collate_fn=collate)
 
 
 @dataclass(frozen=True)
@@ -59,12 +96,17 @@ class PrepareBatch:
 
     Attributes:
         transplant: the share of images whose outlined tissue is given another image's surroundings.
+        graft: the share of images whose first structure is given a copy of another image's last, where that lies
+            inside the first.
+        shade: the share of images whose first structure is made darker or brighter.
     """
 
     plan: Plan
     network: Segmenter
     augmentation: Augmentation
     transplant: float = 0.0
+    graft: float = 0.0
+    shade: float = 0.0
 
     def __call__(
         self, batch: dict[str, Tensor], device: torch.device, non_blocking: bool = False
@@ -73,17 +115,38 @@ class PrepareBatch:
         augmentation = replace(self.augmentation, patch=None) if self.plan.anonymous else self.augmentation
         masks = masks / 255
         image = transplant(image, masks, present, self.transplant) if self.transplant else image
+        values = list(self.plan.structures.values())
+        if self.graft and is_inside(values[-1], values[0]):
+            image, masks = graft(image, masks, present, self.graft)
+        image = shade(image, masks, self.shade) if self.shade else image
         image, masks = augmentation(image, masks)
         labels = Labels(self.network.pad(masks.flatten(1, 2)).unflatten(1, present.shape[1:]), present)
         return self.network.pad(image), labels, (labels,), {}
 
 
-@dataclass(frozen=True)
+class Proposer(nn.Module):
+    """Makes a network's training pass its ``forward``, the only method that DistributedDataParallel watches."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, image: Tensor, labels: Any) -> Any:
+        return self.network.propose(image, labels)
+
+
 class TrainingInferer:
-    """An engine's ``inferer``: one draw, in bfloat16 if ``amp`` is set and the device has it."""
+    """An engine's ``inferer``: one draw, in bfloat16 if ``amp`` is set and the device has it.
 
-    amp: bool = True
+    With several processes, their gradients are averaged.
+    """
 
-    def __call__(self, image: Tensor, network: Segmenter, labels: Labels) -> Proposal:
+    def __init__(self, amp: bool = True) -> None:
+        self.amp = amp
+        self.shared: nn.Module | None = None
+
+    def __call__(self, image: Tensor, network: Any, labels: Any) -> Any:
+        if processes.count() > 1 and self.shared is None:
+            self.shared = DistributedDataParallel(Proposer(network))
         with reduced_precision(image.device, self.amp):
-            return network.propose(image, labels)
+            return network.propose(image, labels) if self.shared is None else self.shared(image, labels)

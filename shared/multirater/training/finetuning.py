@@ -6,8 +6,10 @@ import logging
 import re
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor, nn
 
+from ..data.items import ClassPlan
 from ..data.plan import Plan
 from ..errors import InputError
 
@@ -37,3 +39,20 @@ def inherit(network: nn.Module, weights: Mapping[str, Tensor], earlier: Plan, pl
         logger.info("Raters that keep their decoders: %s", ", ".join(plan.raters[k] for k in sources) or "none")
     if fresh:
         logger.info("Starting afresh, as their shapes differ: %s", ", ".join(fresh))
+
+
+def inherit_classifier(network: nn.Module, weights: Mapping[str, Tensor], earlier: ClassPlan, plan: ClassPlan) -> None:
+    """Load the classifier's layers that fit. With the same classes, raters of the same name keep their matrices."""
+    state = network.state_dict()
+    fitting = {name: own for name, own in weights.items() if name in state and own.shape == state[name].shape}
+    if len(fitting) < len(state) / 2:
+        raise InputError(f"finetune: expected weights that fit network_def, found only {len(fitting)} of {len(state)}")
+    fitting.pop("confusion", None)
+    if list(earlier.classes) != list(plan.classes):
+        fitting.pop("order", None)
+    elif len(weights["confusion"]) == len(earlier.raters) and len(state["confusion"]) == len(plan.raters):
+        known = dict(zip(earlier.raters, weights["confusion"], strict=True))
+        fitting["confusion"] = torch.stack(
+            [known.get(r, own.cpu()) for r, own in zip(plan.raters, state["confusion"], strict=True)]
+        )
+    network.load_state_dict(state | fitting)

@@ -12,53 +12,54 @@ import numpy as np
 import torch
 from ignite.engine import Engine, Events
 from ignite.handlers import ProgressBar
-from ignite.metrics import RunningAverage
 from monai.handlers import TensorBoardStatsHandler
 from torch.optim.lr_scheduler import LRScheduler
 
+from .. import processes
 from ..errors import InputError
-from ..storage import load_tensors, save_tensors
+from ..weights import WEIGHTS, load_tensors, save_tensors
 from .validation import Validator
 
 logger = logging.getLogger(__name__)
 
-WEIGHTS = Path("models/model.pt")
 CHECKPOINT = Path("training/checkpoint.pt")
 EVENTS = Path("training/tensorboard")
 
 
-def _validation_score(validator: Validator, epoch: int) -> float | None:
-    """None if that epoch was not validated."""
-    score = validator.state.metrics.get("val_ged")
-    return None if score is None or validator.state.epoch != epoch else float(score)
-
-
 class Progress:
-    """A bar within each epoch, a line after it, and the same figures in TensorBoard."""
+    """A bar within each epoch, a line after it, and with ``board`` the same figures in TensorBoard."""
 
-    def __init__(self, output_dir: str, validator: Validator) -> None:
-        self.log_dir = Path(output_dir) / EVENTS
+    def __init__(self, output_dir: str, validator: Validator, board: bool = True) -> None:
+        self.log_dir = Path(output_dir) / EVENTS if board else None
         self.validator = validator
 
     def attach(self, engine: Engine) -> None:
-        RunningAverage(output_transform=lambda output: output["loss"].item(), alpha=0.9).attach(engine, "loss")
+        if processes.rank():
+            return
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self._average)
         ProgressBar(disable=None).attach(engine, ["loss"])
         engine.add_event_handler(Events.STARTED, self._start)
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._report)
-        engine.add_event_handler(Events.COMPLETED, lambda: self.board.close())
+        engine.add_event_handler(Events.COMPLETED, lambda: self.board and self.board.close())
+
+    def _average(self, engine: Any) -> None:
+        loss = engine.state.output["loss"].item()
+        engine.state.metrics["loss"] = 0.9 * engine.state.metrics.get("loss", loss) + 0.1 * loss
 
     def _start(self) -> None:
         self.started = time.monotonic()
-        self.board = TensorBoardStatsHandler(log_dir=str(self.log_dir))
+        self.board = TensorBoardStatsHandler(log_dir=str(self.log_dir)) if self.log_dir else None
 
     def _report(self, engine: Engine) -> None:
         state = engine.state
         line = f"Epoch {state.epoch}/{state.max_epochs}: loss {state.metrics['loss']:.4f}"
-        if (score := _validation_score(self.validator, state.epoch)) is not None:
-            state.metrics["val_ged"] = score
-            line += f", validation GED {score:.4f}"
+        if (score := self.validator.scores.get(state.epoch)) is not None:
+            state.metrics[self.validator.metric] = score
+            line += f", validation {self.validator.title} {score:.4f}"
         logger.info("%s, %.0f s", line, time.monotonic() - self.started)
-        self.board.epoch_completed(engine)
+        if self.board:
+            self.board.epoch_completed(engine)
+        state.metrics.pop(self.validator.metric, None)
 
 
 class Checkpoints:
@@ -85,15 +86,16 @@ class Checkpoints:
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._save)
 
     def _resume(self, engine: Engine) -> None:
-        if (path := self.folder / CHECKPOINT).exists():
-            saved = load_tensors(path)
+        path = self.folder / CHECKPOINT
+        if saved := processes.by_first(lambda: load_tensors(path) if path.exists() else None):
             for name, part in self.parts.items():
                 part.load_state_dict(saved[name])
             self.best, engine.state.epoch, engine.state.iteration = saved["best"], saved["epoch"], saved["iteration"]
             logger.info("Resuming after epoch %d", engine.state.epoch)
 
     def _seed(self, engine: Engine) -> None:
-        torch.manual_seed(int(np.random.default_rng([self.seed, engine.state.epoch]).integers(2**62)))
+        entropy = [self.seed, engine.state.epoch, processes.rank()]  # or every process would draw the same noise
+        torch.manual_seed(int(np.random.default_rng(entropy).integers(2**62)))
 
     def _check_loss(self, engine: Any) -> None:
         self._require_finite(engine, engine.state.output["loss"])
@@ -106,10 +108,14 @@ class Checkpoints:
             )
 
     def _save(self, engine: Engine) -> None:
+        if engine.state.epoch == engine.state.max_epochs and engine.state.epoch not in self.validator.scores:
+            self.validator.run(engine.state.epoch)
+        processes.by_first(self._write, engine)
+
+    def _write(self, engine: Engine) -> None:
         weights = {name: tensor.cpu() for name, tensor in self.network.state_dict().items()}
         self._require_finite(engine, *weights.values())
-        score = _validation_score(self.validator, engine.state.epoch)
-        score = math.inf if score is None else score
+        score = self.validator.scores.get(engine.state.epoch, math.inf)
         if score <= self.best:
             self.best = score
             save_tensors(self.folder / WEIGHTS, weights)

@@ -17,6 +17,7 @@ TINY = 1e-3  # makes two empty masks equal
 SMALL_AREA = 20  # voxels; keeps the cross-entropy of tiny masks in bounds
 COVERAGE = 0.6
 BACKGROUND = 0.01
+MAJORITY = 0.6
 
 
 def head_loss(logits: Tensor, masks: Tensor, present: Tensor, cross_entropy: float = 1.0) -> Tensor:
@@ -103,3 +104,20 @@ class MultiRaterLoss:
         else:
             fit = set_loss(logits, proposal.weights, labels.masks, labels.present, self.repulsion)
         return fit + self.kl_weight * proposal.kl / (self.cases * math.prod(logits.shape[3:]))
+
+
+class ConsensusLoss:
+    """For one mask by nobody in particular. It fits the hypotheses' mean logit, so it asks none of them to agree.
+
+    Where hypotheses have weights, it asks only that a clear majority sees something, or nothing, as the mask does.
+    """
+
+    def __call__(self, proposal: Proposal, labels: Labels) -> Tensor:
+        logits = proposal.logits.float()
+        if proposal.weights is None:
+            return head_loss(logits.mean(dim=2, keepdim=True), labels.masks, labels.present)
+        outlined = labels.masks.flatten(3).amax(dim=3) >= 0.5
+        shares, nothing = F.normalize(proposal.weights[..., :-1].detach(), p=1, dim=2), proposal.weights[..., -1:]
+        mean = torch.einsum("bsh,bsh...->bs...", shares, logits)[:, :, None]
+        doubt = (math.log(MAJORITY) - torch.where(outlined, 1 - nothing, nothing).clamp(min=1e-6).log()).relu()
+        return head_loss(mean, labels.masks, labels.present & outlined) + (doubt * labels.present).mean()

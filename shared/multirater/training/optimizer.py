@@ -12,6 +12,7 @@ from ..hardware import has_bfloat16
 
 WARM_UP = 0.05
 MOMENTUM = 0.95
+CONFUSION_RATE = 0.05
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:
@@ -28,31 +29,33 @@ class KernelMuon(torch.optim.AdamW):
     """Muon (Jordan et al. 2024) for spatial kernels and AdamW for the rest, with gradients clipped to norm 1.
 
     It reaches a given score in fewer steps than AdamW alone. PyTorch's own Muon takes only matrices, and always
-    computes in bfloat16. Biases, normalisation and the spread of Bayesian weights do not decay.
+    computes in bfloat16. Biases, normalisation and the spread of Bayesian weights do not decay. Nor do confusion
+    matrices, which have far to go and a rate of their own.
     """
 
     def __init__(self, network: nn.Module, lr: float, weight_decay: float = 0.05) -> None:
-        kernels, decaying, rest = [], [], []
+        kernels, decaying, rest, matrices = [], [], [], []
         for name, parameter in network.named_parameters():
-            if parameter.dim() == 1 or name.endswith("rho"):
+            if name == "confusion":
+                matrices.append(parameter)
+            elif parameter.dim() == 1 or name.endswith("rho"):
                 rest.append(parameter)
             elif parameter.dim() > 2 and parameter.shape[1] > 1 and parameter.shape[-1] > 4:
                 kernels.append(parameter)
             else:
                 decaying.append(parameter)
         groups: list[dict[str, Any]] = [{"params": kernels}, {"params": decaying}, {"params": rest, "weight_decay": 0}]
+        groups += [{"params": matrices, "weight_decay": 0, "lr": CONFUSION_RATE}] if matrices else []
         super().__init__(groups, lr, weight_decay=weight_decay, fused=True)
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         nn.utils.clip_grad_norm_([parameter for group in self.param_groups for parameter in group["params"]], 1.0)
         group = self.param_groups[0]
-        for kernel in group["params"]:
+        for kernel in (kernel for kernel in group["params"] if kernel.grad is not None):
             state = self.state[kernel]
-            if not state:
-                state.update(
-                    step=torch.zeros(()), momentum=torch.zeros_like(kernel)
-                )  # AdamW loads no state without a step
+            if not state:  # AdamW loads no state without a step
+                state.update(step=torch.zeros(()), momentum=torch.zeros_like(kernel))
             state["momentum"].lerp_(kernel.grad, 1 - MOMENTUM)
             update = _orthogonalised(kernel.grad.lerp(state["momentum"], MOMENTUM).flatten(1))
             kernel.mul_(1 - group["lr"] * group["weight_decay"])

@@ -1,4 +1,4 @@
-"""An augmentation for very small data sets: outlined tissue is shown among another case's surroundings."""
+"""Augmentations for very small data sets, which change the outlined tissue or its surroundings."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from .augmentation import outlined_voxel
+
 SHIFT = 0.1
+SHADES = (-0.9, 0.3)  # of intensities that span -1..1
 
 
 def _spread(region: Tensor, size: int) -> Tensor:
@@ -39,3 +42,40 @@ def transplant(image: Tensor, masks: Tensor, present: Tensor, share: float) -> T
         surroundings = image[host].lerp(filling, hole).roll(shifts, list(range(1, hole.dim())))
         result[index] = surroundings.lerp(image[index], _spread(_outlined(masks[index]), 3))
     return result
+
+
+def _healthy(image: Tensor, organ: Tensor, lesion: Tensor) -> Tensor:
+    """Each channel's mean in the organ, outside its lesions."""
+    weight = organ * (1 - lesion)
+    return (image * weight).sum(dim=tuple(range(1, image.dim())), keepdim=True) / weight.sum().clamp(min=1)
+
+
+def graft(image: Tensor, masks: Tensor, present: Tensor, share: float) -> tuple[Tensor, Tensor]:
+    """Copy the next image's last structure to a random place inside the first structure of a share of the images.
+
+    This is for lesions within an organ. They keep their contrast to it, give or take a third, and each rater's outline.
+    """
+    images, outlines = image.clone(), masks.clone()
+    for host in range(len(image)):
+        donor = (host + 1) % len(image)
+        if torch.rand(()) >= share or not present[[host, donor]].all():
+            continue
+        source, target = outlined_voxel(masks[donor, -1:]), outlined_voxel(masks[host, :1])
+        if source is None or target is None:
+            continue
+        organs, lesions = masks[[host, donor], 0].amin(dim=1), masks[[host, donor], -1].amax(dim=1)
+        level, donor_level = map(_healthy, image[[host, donor]], organs, lesions)
+        shifts = list(zip((target - source).tolist(), image.shape[2:], strict=True))
+        to = [slice(max(shift, 0), size + min(shift, 0)) for shift, size in shifts]
+        of = [slice(max(-shift, 0), size - max(shift, 0)) for shift, size in shifts]
+        tissue = level + (image[donor, :, *of] - donor_level) * (1 + (torch.rand(()).item() * 2 - 1) / 3)
+        images[host, :, *to].lerp_(tissue, lesions[1, *of] * organs[1, *of] * organs[0, *to])
+        outlines[host, -1, :, *to].clamp_(min=masks[donor, -1, :, *of].minimum(masks[host, 0, :, *to]))
+    return images, outlines
+
+
+def shade(image: Tensor, masks: Tensor, share: float) -> Tensor:
+    """Darken or brighten the first structure alone in a share of the images, as fat or a contrast agent does."""
+    low, high = SHADES
+    amounts = (torch.rand(len(image)) * (high - low) + low) * (torch.rand(len(image)) < share)
+    return image + amounts.to(image.device).view(-1, *[1] * (image.dim() - 1)) * masks[:, 0].mean(dim=1, keepdim=True)

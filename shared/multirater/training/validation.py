@@ -6,44 +6,52 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from ignite.metrics import Average
 from monai.engines import Evaluator
 from torch.utils.data import DataLoader
 
-from ..inference.inferer import HypothesisInferer
+from .. import processes
 from ..metrics import generalized_energy_distance
 from ..networks.blocks import folded
-from ..networks.segmenter import Segmenter
 
 
 class Validator(Evaluator):
-    """Measures ``val_ged`` on the network's own grid. Lower is better."""
+    """Measures ``val_ged`` on the network's own grid, over the cases of all processes. Lower is better."""
+
+    metric, title = "val_ged", "GED"
 
     def __init__(
         self,
         device: torch.device | str,
         val_data_loader: DataLoader,
-        network: Segmenter,
-        inferer: HypothesisInferer,
+        network: torch.nn.Module,
+        inferer: Any,
         val_handlers: Sequence[Any] | None = None,
     ) -> None:
         super().__init__(device, val_data_loader, decollate=False)
-        Average().attach(self, "val_ged")
         self._register_handlers(val_handlers or ())
         self.network = network
         self.inferer = inferer
+        self.scores: dict[int, float] = {}
 
-    def _iteration(self, engine: Any, batchdata: dict[str, torch.Tensor]) -> Any:
-        results = self.inferer(batchdata["image"].to(self.state.device), self.tuned)
-        scores = [
-            [generalized_energy_distance(prediction.samples(self.inferer.samples), masks[present] >= 128)]
-            for result, *case in zip(results, batchdata["masks"], batchdata["present"], strict=True)
+    def _measure(self, batch: Any) -> list[float]:
+        results = self.inferer(batch["image"].to(self.state.device), self.tuned)
+        return [
+            generalized_energy_distance(prediction.samples(self.inferer.samples), masks[present] >= 128)
+            for result, *case in zip(results, batch["masks"], batch["present"], strict=True)
             for prediction, masks, present in zip(result.values(), *case, strict=True)
             if present.any()
         ]
-        return torch.tensor(scores).view(-1, 1)
+
+    def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Any]:
+        self.measured += self._measure(batchdata)
+        return {}
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        """Note the epoch's score in ``scores``, if there are cases to validate on."""
+        processes.copy_from_first(list(self.network.buffers()))
+        self.measured: list[float] = []
         if len(self.data_loader):  # type: ignore[arg-type]
-            self.tuned = folded(self.network)
+            self.tuned: Any = folded(self.network)
             super().run(global_epoch)
+        if measured := [score for own in processes.gather(self.measured) for score in own]:
+            self.scores[global_epoch] = self.state.metrics[self.metric] = sum(measured) / len(measured)

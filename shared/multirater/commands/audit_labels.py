@@ -1,0 +1,164 @@
+"""The audit of a table of class labels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from ..data.votes import Labelling, labelling_faults, read_label_table, to_labelling
+from ..errors import InputError
+from ..fusion.annotators import Beliefs, entropy, interval
+from ..fusion.em import Estimate, confusions
+from ..metrics.agreement import Pairs, alpha_terms, krippendorff_alpha, schools
+from ..metrics.intervals import ratio_intervals
+from ..reports.annotators import annotator_parts, wanted_section
+from ..reports.charts import MOST_NAMES
+from ..reports.page import Headline, Section, Table
+from .findings import Findings, matrix_picture, members, schools_in_words
+
+SHRINKAGE = 2.0
+ENOUGH_LABELS = 5  # per class, to place a rater in a school
+ENOUGH_SHARED = 5
+MOST_PLACED = 500
+
+
+def _notes(listed: Labelling) -> Iterator[str]:
+    votes, names = listed.votes, np.array([item.name for item in listed.items], object)
+    twice = np.diff(votes.item * votes.raters + votes.rater) == 0
+    absent = np.array([not item.path.exists() for item in listed.items])
+    found = {
+        "No label at all, and left out": names[votes.tally.sum(axis=1) == 0],
+        "Labelled twice by one rater, and both count": names[np.unique(votes.item[1:][twice])],
+        "No such file": names[absent] if not absent.all() else names[:0],
+        "Raters with no labels": np.array(listed.raters, object)[votes.per_rater == 0],
+        "Classes given only once, perhaps by a slip": np.array(listed.classes, object)[votes.tally.sum(axis=0) == 1],
+    }
+    return (
+        f"{what} ({len(own)}): {', '.join(own[:10])}" + " …" * (len(own) > 10)
+        for what, own in found.items()
+        if len(own)
+    )
+
+
+def _pairs(labelling: Labelling, found: Estimate) -> tuple[Section, list[list[str]]]:
+    """Schools go by the raters' matrices, since two who share few images can still make the same mistakes."""
+    votes, raters, pairs = labelling.votes, labelling.raters, Pairs.of(labelling.votes)
+    busiest = np.argsort(-votes.per_rater, kind="stable")
+    placed = np.sort([r for r in busiest[:MOST_PLACED] if votes.per_rater[r] >= ENOUGH_LABELS * votes.classes]).astype(
+        int
+    )
+    habits = found.matrices[placed].reshape(len(placed), votes.classes**2)
+    groups = np.full(votes.raters, votes.raters + 1)
+    groups[placed] = schools(cdist(habits, habits, "cityblock"))
+    found_schools = members(groups[placed], [raters[r] for r in placed])
+
+    shown = np.sort(busiest[:MOST_NAMES])
+    matrix, kept = (
+        np.full((len(shown),) * 2, np.nan),
+        np.isin(pairs.first, shown) & np.isin(pairs.second, shown) & (pairs.shared >= ENOUGH_SHARED),
+    )
+    first, second = (shown.searchsorted(own[kept]) for own in (pairs.first, pairs.second))
+    matrix[first, second] = matrix[second, first] = pairs.agreement[kept]
+    chart = matrix_picture(
+        matrix, [raters[r] for r in shown], votes.per_rater[shown], groups[shown], "Share of labels alike"
+    )
+    columns = zip(pairs.first, pairs.second, pairs.shared.tolist(), pairs.agreement.tolist(), strict=True)
+    rows = sorted(([raters[a], raters[b], count, alike] for a, b, count, alike in columns), key=lambda row: -row[2])
+    text = (
+        f"Groups who make the same mistakes, among the {len(placed)} with enough labels: {schools_in_words(found_schools)}. "
+        f"The chart leaves out pairs with fewer than {ENOUGH_SHARED} images in common."
+    )
+    return Section(
+        "Who agrees with whom", text, [chart, Table(["rater", "other", "images", "agreement"], rows, "pairs.csv")]
+    ), found_schools
+
+
+def _by_class(labelling: Labelling, found: Estimate) -> Section:
+    counts = confusions(labelling.votes, found.posterior)
+    hits, members = counts.diagonal(axis1=1, axis2=2), counts.sum(axis=2)
+    others = members.sum(axis=1, keepdims=True) - members
+    figures = [interval(hits, members), interval(others - (counts.sum(axis=1) - hits), others)]
+    table = np.moveaxis(np.concatenate(figures), 0, -1).tolist()
+    rows = [
+        [rater, name, *own]
+        for rater, classes in zip(labelling.raters, table, strict=True)
+        for name, own in zip(labelling.classes, classes, strict=True)
+    ]
+    header = [f"{name}{end}" for name in ("sensitivity", "specificity") for end in ("", "_low", "_high")]
+    return Section(
+        "Each annotator, class by class",
+        "Against the estimated true classes, with 95% intervals.",
+        [Table(["rater", "class", *header], rows, "classes.csv")],
+    )
+
+
+def _disputed(labelling: Labelling, found: Estimate) -> Section:
+    tally, doubt = labelling.votes.tally, entropy(found.posterior)
+    labels = tally.sum(axis=1)
+    with np.errstate(invalid="ignore"):
+        alike = (tally * (tally - 1)).sum(axis=1) / (labels * (labels - 1))
+    rows = [
+        [
+            labelling.items[k].name,
+            int(labels[k]),
+            alike[k],
+            labelling.classes[found.posterior[k].argmax()],
+            found.posterior[k].max(),
+        ]
+        for k in np.lexsort((-doubt, alike))
+    ]
+    text = "Most disputed first. Agreement is the share of pairs of labels that are alike."
+    return Section(
+        "All images", text, [Table(["image", "labels", "agreement", "likeliest", "probability"], rows, "cases.csv")]
+    )
+
+
+def audit_labels(dataset: Path, raters: str | None) -> Findings:
+    """The true classes and the matrices are Dawid and Skene's, drawn a little towards the crowd's matrix."""
+    listed = to_labelling(read_label_table(dataset))
+    if not (labelling := listed.labelled()):
+        raise InputError(f"{dataset}: expected labels, found none")
+    votes, named = labelling.votes, raters != "anonymous"
+    if not named:
+        labelling = Labelling(labelling.items, ["anyone"], labelling.classes, votes.by_anyone())
+    found = Beliefs.of(labelling.raters, votes.classes, SHRINKAGE, None).estimate(labelling.votes)
+    alpha, terms = krippendorff_alpha(votes), [term[:, None] for term in alpha_terms(votes)]
+    bounds = (1 - ratio_intervals(terms[0], terms[1], [item.patient for item in labelling.items])[0, ::-1]).tolist()
+    tally = votes.tally
+    headlines = [
+        Headline(
+            "Krippendorff's alpha",
+            alpha,
+            "Agreement beyond chance: 1 is full, 0 is none.",
+            None if np.isnan(bounds[0]) else bounds,
+        ),
+        Headline(
+            "Labels per image",
+            len(votes.item) / votes.items,
+            f"{(tally.sum(axis=1) == 1).sum():,} image(s) have only one.",
+        ),
+        Headline("Disputed", int(((tally > 0).sum(axis=1) > 1).sum()), "Images whose labels are not all alike."),
+    ]
+    figures, sections, files = (
+        {"cases": votes.items, "alpha": alpha, "anonymous": not named},
+        [_disputed(labelling, found)],
+        {},
+    )
+    lead = f"{len(votes.item):,} labels on {votes.items:,} images of {votes.classes} classes"
+    if named:
+        (persons, files), (pairs, found_schools) = annotator_parts(labelling, found), _pairs(labelling, found)
+        sections = [*persons, pairs, *sections, wanted_section(labelling, found), _by_class(labelling, found)]
+        lead += f", by {votes.raters} annotators. Skills assume that, on average, each class gets its own name more often than other classes do"
+    schooled = {"schools": found_schools} if named else {}
+    return Findings(
+        f"{lead}.",
+        list(map(str, labelling_faults(listed))),
+        list(_notes(listed)),
+        headlines,
+        sections,
+        figures | schooled,
+        files,
+    )

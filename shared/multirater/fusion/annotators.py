@@ -1,0 +1,111 @@
+"""What is believed of annotators before their labels are seen, and what their matrices say of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.special import betaincinv, entr
+
+from ..data.votes import Votes
+from ..errors import InputError
+from .em import FLOOR, Estimate, confusions, estimate, normalised, posterior
+
+PRIOR_LABELS = 20.0  # per class: what a stated skill is worth
+WANTED = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Beliefs:
+    """Each matrix is drawn towards the crowd's or, for a rater whose skill is known, towards that skill.
+
+    Attributes:
+        skills: per rater, the known share of right labels, or NaN.
+        shrinkage: how many labels per class the crowd's matrix is worth.
+    """
+
+    skills: np.ndarray
+    classes: int
+    shrinkage: float
+
+    @classmethod
+    def of(
+        cls, raters: Sequence[str], classes: int, shrinkage: float, priors: Iterable[tuple[str, float]] | None
+    ) -> Beliefs:
+        skills = np.full(len(raters), np.nan)
+        for name, skill in priors or ():
+            if name not in raters:
+                raise InputError(f"--priors: expected one of the raters {', '.join(raters[:20])}, found {name!r}")
+            skills[list(raters).index(name)] = min(max(skill, 0.001), 0.999)
+        return cls(skills, classes, shrinkage)
+
+    @property
+    def known(self) -> np.ndarray:
+        """Which raters have a stated skill."""
+        return ~np.isnan(self.skills)
+
+    @property
+    def stated(self) -> np.ndarray:
+        """Their matrices, with errors spread evenly."""
+        skills = self.skills[self.known, None, None]
+        return np.where(np.eye(self.classes, dtype=bool), skills, (1 - skills) / (self.classes - 1))
+
+    def imagined(self, counts: np.ndarray) -> np.ndarray:
+        """The labels that these beliefs add to ``(raters, true, said)`` counts."""
+        added = np.broadcast_to(self.shrinkage * normalised(counts.sum(axis=0)), counts.shape).copy()
+        added[self.known] = PRIOR_LABELS * self.stated
+        return added
+
+    def renaming(self, votes: Votes, chances: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+        """Which of a network's classes each true class is, by the known raters' labels.
+
+        The other raters' labels are just as likely under any renaming, so only these can tell.
+        """
+        by_known = self.known[votes.rater]
+        truth = posterior(votes.where(~by_known), matrices, chances)
+        counts = confusions(votes.where(by_known), truth)[self.known]
+        fit = np.einsum("rks,rcs->ck", counts, np.log(self.stated))
+        return linear_sum_assignment(fit + 0.5 * np.eye(self.classes), maximize=True)[1]
+
+    def estimate(self, votes: Votes, chances: np.ndarray | None = None) -> Estimate:
+        """The true classes and the matrices, from the votes and, if there is one, a network's chances for each item."""
+        return estimate(votes, chances, chances, imagined=self.imagined, tolerance=1e-4, iterations=100)
+
+
+def interval(right: np.ndarray, tried: np.ndarray) -> np.ndarray:
+    """A share, then the ends of its 95% Jeffreys interval, along a new first axis. NaN with less than half a try."""
+    share = (right / np.maximum(tried, FLOOR)).clip(0, 1)
+    low, high = (betaincinv(share * tried + 0.5, (1 - share) * tried + 0.5, tail) for tail in (0.025, 0.975))
+    return np.where(tried >= 0.5, [share, np.minimum(low, share), np.maximum(high, share)], np.nan)
+
+
+def skills(found: Estimate, votes: Votes) -> np.ndarray:
+    """Per rater, the share of all items that they would label rightly, as an `interval` for their number of labels.
+
+    It takes the estimated true classes as given.
+    """
+    skill = found.matrices.diagonal(axis1=1, axis2=2) @ found.posterior.mean(axis=0)
+    return interval(skill * votes.per_rater, votes.per_rater)
+
+
+def entropy(chances: np.ndarray) -> np.ndarray:
+    """In nats, along the last axis."""
+    return entr(chances).sum(axis=-1)
+
+
+def wanted_labels(found: Estimate, votes: Votes) -> list[tuple[int, int, float]]:
+    """The (item, rater, gain) that would tell most, best first: the mutual information of a new label with the truth.
+
+    Each item appears once, with the best rater who has not labelled it yet.
+    """
+    noise, wanted = entropy(found.matrices), []
+    open_to = np.bincount(votes.matrix.nonzero()[0], minlength=votes.items) < np.count_nonzero(votes.per_rater)
+    for item in np.lexsort((-entropy(found.posterior), ~open_to))[: 5 * WANTED]:
+        chances = found.posterior[item]
+        gains = np.where(votes.per_rater > 0, entropy(chances @ found.matrices) - noise @ chances, -np.inf)
+        gains[votes.of_items(np.array([item])).rater] = -np.inf
+        if gains.max() > -np.inf:
+            wanted.append((int(item), int(gains.argmax()), max(float(gains.max()), 0.0)))
+    return sorted(wanted, key=lambda row: -row[2])[:WANTED]

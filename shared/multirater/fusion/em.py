@@ -1,0 +1,77 @@
+"""Expectation-maximisation over raters' confusion matrices: STAPLE, Dawid-Skene and Raykar's method are all this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..data.votes import Votes
+
+FLOOR = 1e-10  # the least count or probability, so that one vote cannot rule a class out for good
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """What the votes say of the items and of the raters.
+
+    Attributes:
+        posterior: ``(items, classes)``, the chance of each true class.
+        matrices: ``(raters, classes, classes)``, the chance that a rater says the column's class when the row's is true.
+    """
+
+    posterior: np.ndarray
+    matrices: np.ndarray
+
+
+def normalised(counts: np.ndarray) -> np.ndarray:
+    """Shares along the last axis. Nothing at all gives equal shares."""
+    counts = np.maximum(counts, FLOOR)
+    return counts / counts.sum(axis=-1, keepdims=True)
+
+
+def confusions(votes: Votes, truth: np.ndarray) -> np.ndarray:
+    """``(raters, true, said)`` counts, given how much of each item is of each class."""
+    return (votes.matrix.T @ truth).reshape(votes.raters, votes.classes, -1).swapaxes(1, 2)
+
+
+def posterior(votes: Votes, matrices: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """``(items, classes)`` chances, from a prior for all items or for each."""
+    logs = votes.matrix @ np.log(matrices).swapaxes(1, 2).reshape(-1, votes.classes) + np.log(np.maximum(prior, FLOOR))
+    chances = np.exp(logs - logs.max(axis=1, keepdims=True))
+    return chances / chances.sum(axis=1, keepdims=True)
+
+
+def estimate(
+    votes: Votes,
+    start: np.ndarray | None = None,
+    prior: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
+    imagined: Callable[[np.ndarray], np.ndarray] | None = None,
+    tolerance: float = 1e-7,
+    iterations: int = 1000,
+) -> Estimate:
+    """Alternate between the raters' matrices and the items' classes, until no matrix entry moves by the tolerance.
+
+    Args:
+        start: the first guess at the posterior; by default, the shares of the vote.
+        prior: the classes' shares, overall or for each item; by default they are estimated along the way.
+        weights: how many items each stands for.
+        imagined: from the observed `confusions` to counts that are added to them, as a prior.
+    """
+    chances = normalised(votes.tally) if start is None else start
+    matrices = np.zeros((votes.raters, votes.classes, votes.classes))
+    for _ in range(iterations):
+        truth = chances if weights is None else chances * weights[:, None]
+        counts = confusions(votes, truth)
+        before, matrices = matrices, normalised(counts + imagined(counts) if imagined else counts)
+        chances = posterior(votes, matrices, normalised(truth.sum(axis=0)) if prior is None else prior)
+        if np.abs(matrices - before).max() < tolerance:
+            break
+    return Estimate(chances, matrices)
+
+
+def dawid_skene(votes: Votes) -> Estimate:
+    """The maximum-likelihood classes and matrices (Dawid and Skene 1979)."""
+    return estimate(votes, tolerance=1e-4, iterations=100)

@@ -1,0 +1,90 @@
+"""STAPLE (Warfield et al. 2004), for binary masks and for label maps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..metrics.arrays import as_masks, as_stack
+from .em import Estimate, estimate, normalised
+from .patterns import Patterns
+
+MAX_LABELS = 256
+
+
+def fit(patterns: Patterns) -> Estimate:
+    """The classes' prior stays at their share of all votes, as in the paper and in ITK."""
+    votes = patterns.votes()
+    return estimate(votes, prior=normalised(patterns.counts @ votes.tally), weights=patterns.counts)
+
+
+def likeliest(chances: np.ndarray) -> np.ndarray:
+    """Each row's class. A tie goes to the highest of the tied, so a voxel that half would include is included."""
+    return chances.shape[1] - 1 - chances.astype(np.float32)[:, ::-1].argmax(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Staple:
+    """The chance that each voxel is truly inside, and each rater's sensitivity and specificity.
+
+    A figure that the masks cannot tell is NaN: the sensitivity, if all are empty.
+    """
+
+    probability: np.ndarray
+    sensitivity: np.ndarray
+    specificity: np.ndarray
+
+    @property
+    def consensus(self) -> np.ndarray:
+        return self.probability >= 0.5
+
+
+def staple(masks: Any) -> Staple:
+    """Fuse binary ``(raters, *spatial)`` masks.
+
+    >>> result = staple(masks)
+    >>> result.probability, result.sensitivity, result.specificity
+    """
+    patterns = Patterns.of(list(as_masks(masks, "masks")), 2)
+    found = fit(patterns)
+    seen = patterns.counts @ patterns.votes().tally > 0
+    specificity, sensitivity = np.where(seen, found.matrices.diagonal(axis1=1, axis2=2), np.nan).T
+    return Staple(patterns.map(found.posterior[:, 1].round(9).astype(np.float32)), sensitivity, specificity)
+
+
+@dataclass(frozen=True, eq=False)
+class MultiLabelStaple:
+    """The label ``values`` that occur, from 0 up, and each rater's ``(true, said)`` matrix over them."""
+
+    values: np.ndarray
+    matrices: np.ndarray
+    _patterns: Patterns
+    _posterior: np.ndarray
+
+    @cached_property
+    def consensus(self) -> np.ndarray:
+        """Each voxel's likeliest value."""
+        return self._patterns.map(self.values[likeliest(self._posterior)])
+
+    @cached_property
+    def probability(self) -> np.ndarray:
+        """``(values, *spatial)``."""
+        return np.stack([self._patterns.map(chances) for chances in self._posterior.T.astype(np.float32)])
+
+
+def multi_label_staple(labels: Any) -> MultiLabelStaple:
+    """Fuse ``(raters, *spatial)`` label maps, in which 0 is background."""
+    stack = as_stack(labels, "labels")
+    flat = stack.ravel("K")
+    values = np.union1d(flat[1:][flat[1:] != flat[:-1]], np.array([0, flat[0]], flat.dtype))
+    if values[0] < 0 or (values % 1 != 0).any() or len(values) > MAX_LABELS:
+        found = f"{len(values)} from {values[0]:g} to {values[-1]:g}"
+        raise InputError(f"labels: expected up to {MAX_LABELS} whole values from 0 up, found {found}")
+    numbered = stack if values[-1] == len(values) - 1 else values.searchsorted(stack)
+    patterns = Patterns.of(list(numbered), len(values))
+    result = fit(patterns)
+    return MultiLabelStaple(values, result.matrices, patterns, result.posterior)

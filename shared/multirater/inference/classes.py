@@ -1,0 +1,115 @@
+"""Classifying items, many at a time."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from monai.inferers import Inferer
+from monai.transforms import Transform
+from torch import Tensor
+
+from ..data.items import ClassPlan
+from ..data.votes import Item
+from ..errors import attempt
+from ..fusion.annotators import entropy
+from ..hardware import reduced_precision
+from .engine import Predictor
+
+VALUES_AT_ONCE = 2**17
+
+
+@dataclass(frozen=True)
+class Classification:
+    """The likeliest class, each class's probability, and their entropy in nats: how hard the item is."""
+
+    label: str
+    probabilities: dict[str, float]
+    entropy: float
+
+    @classmethod
+    def of(cls, classes: Sequence[str], chances: np.ndarray) -> Classification:
+        return cls(
+            classes[chances.argmax()], dict(zip(classes, chances.tolist(), strict=True)), float(entropy(chances))
+        )
+
+
+def items_at_once(plan: ClassPlan) -> int:
+    """How many make a batch for prediction."""
+    return min(max(VALUES_AT_ONCE // (plan.channels * int(np.prod(plan.size))), 1), 256)
+
+
+class ClassInferer(Inferer):
+    """Gives ``(batch, classes)`` probabilities; in bfloat16 if ``amp`` is set and the device has it."""
+
+    def __init__(self, plan: ClassPlan, amp: bool = False) -> None:
+        self.plan = plan
+        self.amp = amp
+
+    @torch.no_grad()
+    def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+        device, chances = next(network.parameters()).device, [np.zeros((0, len(self.plan.classes)))]
+        for batch in inputs.split(items_at_once(self.plan)) if len(inputs) else ():
+            with reduced_precision(device, self.amp):
+                chances.append(network(batch.to(device, torch.float32)).double().softmax(dim=1).cpu().numpy())
+        return np.concatenate(chances)
+
+
+@dataclass(frozen=True)
+class LoadItems(Transform):
+    """For prediction: the ``items`` that could be read, their ``image`` batch, and the others' ``faults``."""
+
+    plan: ClassPlan
+
+    def __call__(self, data: Sequence[Item]) -> dict[str, Any]:
+        loaded = [attempt(self.plan.load, item) for item in data]
+        images = [image for image in loaded if isinstance(image, np.ndarray)]
+        return {
+            "items": [item for item, image in zip(data, loaded, strict=True) if isinstance(image, np.ndarray)],
+            "image": torch.from_numpy(np.array(images, np.float32)),
+            "faults": [fault for fault in loaded if isinstance(fault, Exception)],
+        }
+
+
+def fingerprints(images: np.ndarray) -> list[str]:
+    """Tells prepared items apart, whatever their files are called."""
+    return [hashlib.blake2b(image.data, digest_size=8).hexdigest() for image in images]
+
+
+@dataclass(frozen=True, eq=False)
+class Classified:
+    """The items that could be read, with their ``(items, classes)`` chances, and what was wrong with the others."""
+
+    names: list[str]
+    fingerprints: list[str]
+    faults: list[Exception]
+    chances: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence[Classified]) -> Classified:
+        return cls(
+            [name for part in parts for name in part.names],
+            [fingerprint for part in parts for fingerprint in part.fingerprints],
+            [fault for part in parts for fault in part.faults],
+            np.concatenate([part.chances for part in parts]),
+        )
+
+
+class KeepChances(Transform):
+    """Keeps what is `Classified` of a batch as its ``scores``."""
+
+    def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
+        names = [item.name for item in data["items"]]
+        return data | {"scores": Classified(names, fingerprints(data["image"].numpy()), data["faults"], data["pred"])}
+
+
+class BatchPredictor(Predictor):
+    """A `Predictor` whose cases are batches of items."""
+
+    def predicted(self, case: Any) -> dict[str, Any]:
+        item = self.preprocessing(case)
+        return item | {"pred": self.inferer(item["image"], self.tuned)}

@@ -1,0 +1,155 @@
+"""Nodules in a whole CT, by a 2D network that knows only crops centred on one."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+from torch import Tensor
+
+from ..data.grid import Grid, upright_axes
+from ..data.image import Image, from_array
+from ..data.plan import Plan
+from ..data.points import Mark
+from ..errors import InputError
+from .prediction import Prediction, Result, Sampling, Voxels
+
+logger = logging.getLogger(__name__)
+
+CROP = 128
+PIXEL_MM = (0.5, 1.0)  # the range of LIDC's scans, which are cropped as they are
+AIR_HU = -1024
+HYPOTHESES = 10
+RECENTRINGS = 4
+LEAST_SHARE = 0.25  # of raters, who would outline anything in a slice
+LEAST_CONTRAST = 0.25  # of the nodule's highest
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """The prediction for one crop.
+
+    Attributes:
+        rows, columns: the upright voxel behind each row and column of the crop; beyond the scan at its edges.
+        outline: the upright voxels of the part nearest the centre, ``(count, 2)``.
+        contrast: how much denser that is than the lung round it.
+    """
+
+    height: int
+    rows: np.ndarray
+    columns: np.ndarray
+    prediction: Prediction
+    outline: np.ndarray
+    contrast: float
+
+    def overlaps(self, other: Slice) -> bool:
+        return bool(set(map(tuple, self.outline.tolist())).intersection(map(tuple, other.outline.tolist())))
+
+
+def _central_part(probability: np.ndarray) -> np.ndarray:
+    """The connected part nearest the centre, of what at least half of those who outline anything would include."""
+    parts, count = ndimage.label((probability >= probability.max() / 2) & (probability > 0))
+    inside = np.argwhere(parts)
+    nearest = inside[np.linalg.norm(inside - np.array(parts.shape) / 2, axis=1).argmin()] if count else None
+    return parts > 0 if nearest is None else parts == parts[*nearest]
+
+
+class Follower:
+    """Follows a nodule from a point in it through the axial slices, up and down to where it ends."""
+
+    def __init__(self, scan: Image, plan: Plan, predict: Callable[[Tensor, Grid], Result]) -> None:
+        if plan.spatial_dims != 2 or not plan.field or plan.channels != 1 or len(plan.structures) != 1:
+            raise InputError("points: expected a bundle for centred 2D crops, such as omba_unet_lidc, found another")
+        if len(scan.voxels) != 1:
+            raise InputError(f"{scan.source}: expected a scan of one channel, found {len(scan.voxels)}")
+        self.scan, self.predict = scan, predict
+        self.grid = Grid.of(scan)
+        self.voxels = self.grid.view(scan.voxels)[0]
+        self.spacing = np.array(upright_axes(scan)[1] or (1.0, 1.0, 1.0))
+        pixel = self.spacing[:2].mean()
+        zoom = 1 if plan.spacing else pixel.clip(*PIXEL_MM) / pixel
+        self.plan, self.size = replace(plan, shrink=plan.shrink * zoom), round(CROP * zoom)
+
+    def _crop(self, centre: np.ndarray, height: int) -> Slice:
+        rows, columns = (round(at) + self.size // 2 - np.arange(self.size) for at in centre)  # towards left and back
+        values = self.voxels[..., height].take(rows, 0, mode="clip").take(columns, 1, mode="clip")
+        values = np.fmax(values.astype(np.float32), AIR_HU)
+        shown = values if self.plan.window else ((values - values.min()) / (np.ptp(values) or 1) * 255).round()
+        affine = np.diag([-self.spacing[0], -self.spacing[1], 1, 1]) if self.plan.spacing else None
+        (prediction,) = self.predict(*self.plan.prepare(from_array(shown, 2, affine, self.scan.source))).values()
+        part = _central_part(prediction.probability)
+        contrast = float(values[part].mean() - np.percentile(values, 10)) if part.any() else 0.0
+        across, down = part.nonzero()
+        return Slice(height, rows, columns, prediction, np.stack([rows[across], columns[down]], axis=1), contrast)
+
+    def _centred(self, centre: np.ndarray, height: int) -> Slice:
+        """The crop moves to the middle of what was outlined until it rests, so a point need not be exact."""
+        for _ in range(RECENTRINGS):
+            found = self._crop(centre, height)
+            if not len(found.outline) or np.abs(found.outline.mean(axis=0) - centre).max() < 1.5:
+                break
+            centre = found.outline.mean(axis=0)
+        return found
+
+    def _continues(self, slices: Sequence[Slice], last: Slice, found: Slice) -> bool:
+        widest = max(slices, key=lambda own: len(own.outline))
+        diameter = 2 * math.sqrt(len(widest.outline) * self.spacing[:2].prod() / math.pi)
+        regrows = len(last.outline) < len(widest.outline) / 2 and len(found.outline) > 1.5 * len(last.outline)
+        return bool(
+            found.prediction.probability.max() >= LEAST_SHARE
+            and found.overlaps(last)
+            and found.contrast >= LEAST_CONTRAST * max(own.contrast for own in slices)
+            and not regrows
+            and abs(found.height - widest.height) * self.spacing[2] <= diameter
+        )
+
+    def follow(self, point: Mark) -> list[Slice]:
+        """The nodule's slices, starting with the point's own."""
+        *centre, height = self.grid.upright(np.array(point.voxel))
+        slices = [self._centred(np.array(centre), height)]
+        if not len(slices[0].outline):
+            logger.warning("%s: no nodule was found there", point.source)
+            return slices
+        for step in (1, -1):
+            last = slices[0]
+            while 0 <= last.height + step < self.voxels.shape[2]:
+                found = self._crop(last.outline.mean(axis=0), last.height + step)
+                if not self._continues(slices, last, found):
+                    break
+                slices.append(last := found)
+        return slices
+
+    def voxels_of(self, found: Slice, sampling: Sampling) -> Voxels:
+        """A slice's maps on the scan's grid. Hypothesis k is the outline at the k-th tenth of the weight, by size."""
+        own, prediction = found.prediction.voxels, found.prediction
+        by_size = np.argsort(prediction.counts[1:], kind="stable")
+        tenths = (np.arange(HYPOTHESES) + 0.5) / HYPOTHESES
+        chosen = by_size[prediction.weights[by_size].cumsum().searchsorted(tenths)]
+        starts, reach = prediction.sampling.starts[chosen], prediction.sampling.reach[chosen]
+        places = [start + np.arange(n) % kept for start, kept, n in zip(starts, reach, sampling.reach, strict=True)]
+        kept = np.packbits(own.draws(np.concatenate(places)), axis=0)
+        sure = np.tile(np.array([[1], [0], [0], [1]], np.float32), len(own.sure))
+        columns = [
+            np.concatenate([own.values, sure], axis=1),
+            np.pad(own.majorities[chosen], [(0, 0), (0, len(own.sure))], constant_values=True),
+            np.pad(kept, [(0, 0), (0, len(own.sure))], constant_values=255),
+        ]
+        down, across = np.divmod(np.concatenate([own.varied, own.sure]), self.size)
+        at = np.stack([found.rows[across], found.columns[down], np.full(len(down), found.height)])
+        inside = ((at.T >= 0) & (self.voxels.shape > at.T)).all(axis=1)
+        return Voxels(own.sure[:0], self.grid.flat_indices(at[:, inside]), *(part[:, inside] for part in columns))
+
+
+def predict_nodules(
+    scan: Image, points: Sequence[Mark], plan: Plan, predict: Callable[[Tensor, Grid], Result]
+) -> Result:
+    """The nodules at some points, together on the scan's grid."""
+    follower = Follower(scan, plan, predict)
+    slices = [found for point in points for found in follower.follow(point)]
+    sampling = replace(slices[0].prediction.sampling, weights=np.full(HYPOTHESES, 1 / HYPOTHESES), raters=None)
+    voxels = Voxels.joined(sampling, [follower.voxels_of(found, sampling) for found in slices])
+    return Result(dict.fromkeys(plan.structures, Prediction(follower.grid, sampling, voxels)))

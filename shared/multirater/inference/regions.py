@@ -1,0 +1,68 @@
+"""Where a network is run: the windows that cover a large image, and the boxes in them that are worth sampling."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+from torch import Tensor
+
+from ..data.geometry import Box, enclosing, grown, sizes
+
+WINDOW = 2**22  # voxels
+MARGINS = {2: 96, 3: 32}
+CERTAIN = 2.0  # logits below zero, beyond SPREADS times the gap between two draws
+SPREADS = 3.0
+CELL = 4
+MOST_BOXES = 8
+
+
+def windows(shape: Sequence[int], divisor: int) -> list[tuple[Box, Box]]:
+    """Windows with their cores. The cores cover the image once, and a margin round each gives it its context.
+
+    All start at multiples of the divisor, so a window is pooled just as the whole image would be.
+    """
+    margin, parts = MARGINS[len(shape)], [1] * len(shape)
+    while True:
+        steps = [math.ceil(size / count / divisor) * divisor for size, count in zip(shape, parts, strict=True)]
+        spans = [min(step + 2 * margin, size) for step, size in zip(steps, shape, strict=True)]
+        if math.prod(spans) <= WINDOW or max(steps) <= divisor:
+            break
+        parts[int(np.argmax(steps))] += 1
+    sides = [[slice(at, min(at + step, n)) for at in range(0, n, step)] for step, n in zip(steps, shape, strict=True)]
+    return [(grown(core, margin, margin, shape, divisor), core) for core in itertools.product(*sides)]
+
+
+def _touch(first: Box, second: Box) -> bool:
+    return all(a.start <= b.stop and b.start <= a.stop for a, b in zip(first, second, strict=True))
+
+
+def _merged(boxes: list[Box]) -> list[Box]:
+    for first, second in itertools.combinations(boxes, 2):
+        if _touch(first, second):
+            return _merged([enclosing([first, second]), *(box for box in boxes if box not in (first, second))])
+    return boxes
+
+
+def doubtful_boxes(probes: Tensor, core: Box) -> list[Box]:
+    """Separate boxes in the core that hold all but certain background, from two draws' ``(2, count, *spatial)`` logits.
+
+    The allowance grows with the gap between the draws, so it widens where an unfamiliar image unsettles the network.
+    """
+    first, second = probes.float()
+    possible = ((first.maximum(second) + SPREADS * (first - second).abs()).amax(dim=0) > -CERTAIN).cpu().numpy()
+    cells = possible
+    for axis, size in enumerate(possible.shape):
+        cells = np.logical_or.reduceat(cells, np.arange(0, size, CELL), axis)
+    found = ndimage.find_objects(ndimage.label(cells, np.ones([3] * cells.ndim))[0])
+    boxes = [grown(tuple(slice(s.start * CELL, s.stop * CELL) for s in box), 1, 0, possible.shape) for box in found]
+    boxes = _merged(boxes) if len(boxes) <= 8 * MOST_BOXES else boxes
+    boxes = boxes if len(boxes) <= MOST_BOXES else [enclosing(boxes)]
+    cut = [
+        tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box, core, strict=True))
+        for box in boxes
+    ]
+    return [box for box in cut if min(sizes(box)) > 0]

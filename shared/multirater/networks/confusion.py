@@ -1,0 +1,84 @@
+"""A classifier with a confusion matrix per annotator (Tanno et al., CVPR 2019)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..weights import watch_loading
+
+
+@dataclass(frozen=True, eq=False)
+class Opinion:
+    """What a loss reads of one training pass.
+
+    Attributes:
+        chances: ``(batch, classes)``, of each true class.
+        matrices: ``(raters, true, said)``.
+        order: as in `ConfusionClassifier`.
+    """
+
+    chances: Tensor
+    matrices: Tensor
+    order: Tensor
+
+
+class ConfusionClassifier(nn.Module):
+    """Gives the log-probability of each true class. The matrices, which start near the identity, serve training.
+
+    >>> network = ConfusionClassifier(monai.networks.nets.DenseNet121(2, 1, 10), classes=10, raters=4)
+
+    Args:
+        classifier: any network from an item to `width` numbers.
+        shared: one matrix for all raters.
+
+    Attributes:
+        order: which of the classifier's outputs each class is. Known experts may rename them.
+    """
+
+    order: Tensor
+
+    def __init__(self, classifier: nn.Module, classes: int, raters: int, shared: bool = False) -> None:
+        super().__init__()
+        self.classifier = classifier
+        self.raters = raters
+        self.confusion = nn.Parameter((6 * torch.eye(classes) - 5).repeat(1 if shared else raters, 1, 1))
+        self.register_buffer("order", torch.arange(classes))
+        watch_loading(self)
+
+    @staticmethod
+    def width(classes: int, raters: int) -> int:
+        """How many outputs the classifier must have."""
+        return classes
+
+    def interpret(self, outputs: Tensor) -> Tensor:
+        """From those outputs to log-probabilities."""
+        return outputs.log_softmax(dim=1)
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.interpret(self.classifier(image).flatten(1).float()).index_select(1, self.order)
+
+    def matrices(self) -> Tensor:
+        """``(raters, true, said)``, each row adding up to 1."""
+        positive = F.softplus(self.confusion)
+        return (positive / positive.sum(dim=2, keepdim=True)).expand(self.raters, -1, -1)
+
+    @torch.jit.unused
+    def propose(self, image: Tensor, votes: Any) -> Any:
+        """One training pass."""
+        return Opinion(self(image).exp(), self.matrices(), self.order)
+
+    @torch.jit.unused
+    def set_matrices(self, raters: Any, matrices: Tensor) -> None:
+        """Give some raters these matrices."""
+        self.confusion.data[raters] = matrices.to(self.confusion).clamp(min=1e-6).expm1().log()
+
+    @torch.jit.unused
+    def rename(self, renaming: Tensor) -> None:
+        """Call class ``renaming[c]`` class ``c`` from now on. What each rater is expected to say stays the same."""
+        self.order.copy_(self.order[renaming])
+        self.confusion.data.copy_(self.confusion.data[:, renaming])

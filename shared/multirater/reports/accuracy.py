@@ -1,0 +1,93 @@
+"""The files of a classifier's predictions, and of scoring class labels against the truth."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..data.cases import natural_key
+from ..data.votes import Item
+from ..errors import InputError
+from ..fusion.annotators import entropy
+from ..metrics.intervals import ratio_intervals
+from ..storage import json_bytes
+from .charts import calibration_chart, confusion_chart
+from .page import Headline, Section, Table, flattery, report_files
+from .scores import BINS
+from .tables import csv_bytes
+
+
+def predictions_csv(names: Sequence[str], classes: Sequence[str], chances: np.ndarray) -> bytes:
+    """Each item's likeliest class, the entropy in nats, and every class's probability."""
+    columns = zip(names, chances.argmax(axis=1), entropy(chances).tolist(), chances.tolist(), strict=True)
+    rows = ([name, classes[best], hardness, *own] for name, best, hardness, own in columns)
+    return csv_bytes(["image", "label", "entropy", *(f"p_{name}" for name in classes)], rows)
+
+
+def with_truth(items: Sequence[Item], source: object) -> list[Item]:
+    """The items that can be scored."""
+    if not (known := [item for item in items if item.truth is not None]):
+        raise InputError(f"{source}: expected a column called truth to score against, found none with a value")
+    return known
+
+
+def _calibration(sureness: np.ndarray, right: np.ndarray) -> Section:
+    bins = (sureness * BINS).astype(int).clip(max=BINS - 1)
+    counts, predicted, observed = (np.bincount(bins, own)[np.unique(bins)] for own in (None, sureness, right))
+    chart = calibration_chart(predicted / counts, observed / counts, "Share that was right")
+    error = np.abs(predicted - observed).sum() / counts.sum()
+    return Section("Calibration", f"The likeliest class's probability is off by {error:.3f} on average.", [chart])
+
+
+def accuracy_files(
+    items: Sequence[Item],
+    labels: Sequence[str],
+    split: str,
+    chances: np.ndarray | None = None,
+    uses: Sequence[str | None] = (),
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The figures, and the files that hold them. ``uses`` are the splits in which training met each item."""
+    truths = [str(item.truth) for item in items]
+    if set(truths).isdisjoint(labels):
+        found = f"{sorted(set(truths))[:10]} against {sorted(set(labels))[:10]}"
+        raise InputError(f"truth: expected some of the predicted classes, found {found}")
+    numbers = {name: number for number, name in enumerate(sorted({*truths, *labels}, key=natural_key))}
+    true, said = (np.array([numbers[name] for name in own]) for own in (truths, labels))
+    counts = np.bincount(true * len(numbers) + said, minlength=len(numbers) ** 2).reshape(len(numbers), -1)
+    with np.errstate(invalid="ignore"):
+        matrix = counts / counts.sum(axis=1, keepdims=True)
+    right = (true == said).astype(float)
+    (interval,) = ratio_intervals(right[:, None], np.ones((len(items), 1)), [item.patient for item in items]).tolist()
+    summary: dict[str, Any] = {
+        "accuracy": float(right.mean()),
+        "balanced_accuracy": float(np.nanmean(matrix.diagonal())),
+        "intervals": {} if np.isnan(interval[0]) else {"accuracy": interval},
+        "cases": len(items),
+        "split": split,
+    }
+    for flag, wanted in (("trained_on", "train"), ("chosen_on", "val")):
+        summary[flag] = [item.name for item, use in zip(items, uses, strict=False) if use == wanted]
+    hardness = np.full(len(items), np.nan) if chances is None else entropy(chances)
+    rows = [[items[k].name, truths[k], labels[k], int(right[k]), hardness[k]] for k in np.lexsort((-hardness, right))]
+    sections = [
+        Section(
+            "Confusion", "Each row adds up to 1.", [confusion_chart(matrix[None], [""], list(numbers), "Predicted")]
+        ),
+        *([] if chances is None else [_calibration(chances.max(axis=1), right)]),
+        Section(
+            "All images",
+            "Mistakes first, then the hardest.",
+            [Table(["image", "truth", "label", "correct", "entropy"], rows, "cases.csv")],
+        ),
+    ]
+    headlines = [
+        Headline(
+            "Accuracy", summary["accuracy"], "The share of labels that are right.", summary["intervals"].get("accuracy")
+        ),
+        Headline("Balanced accuracy", summary["balanced_accuracy"], "The same, with every class counting equally."),
+    ]
+    lead = f"Split {split}: {len(items):,} image(s), scored against their true labels."
+    files = report_files("Evaluation", lead, headlines, sections, flattery(summary))
+    return summary, files | {"metrics.json": json_bytes(summary)}

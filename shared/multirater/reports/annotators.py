@@ -1,0 +1,120 @@
+"""What is reported of annotators and their class labels, after training or by an audit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..data.votes import Labelling
+from ..fusion.annotators import Beliefs, entropy, skills, wanted_labels
+from ..fusion.em import Estimate
+from .accuracy import predictions_csv
+from .charts import MOST_MATRICES, confusion_chart, skill_chart
+from .page import Headline, Picture, Section, Table, report_files
+from .tables import csv_bytes
+
+ASSUMPTION = (
+    "No annotator's skill was given, so this assumes that, on average, annotators give each class's name more often to "
+    "that class than to any other. If they do not, classes swap names here and nothing in the data shows it. "
+    "Naming one known expert with --priors settles it."
+)
+
+
+def _heat_maps(labelling: Labelling, found: Estimate, ranked: np.ndarray) -> Picture:
+    labels = labelling.votes.per_rater
+    busiest = set(np.argsort(-labels, kind="stable")[:MOST_MATRICES])
+    shown = [rater for rater in ranked if rater in busiest and labels[rater]]
+    titles = [f"{labelling.raters[rater]} ({labels[rater]:,} labels)" for rater in shown]
+    return confusion_chart(found.matrices[shown], titles, labelling.classes)
+
+
+def annotator_parts(labelling: Labelling, found: Estimate) -> tuple[list[Section], dict[str, bytes]]:
+    """The sections on skill and confusion, and the files of the matrices."""
+    raters, classes, labels = labelling.raters, labelling.classes, labelling.votes.per_rater
+    figures = skills(found, labelling.votes)
+    ranked = np.argsort(-figures[0], kind="stable")
+    known = ranked[labels[ranked] > 0]
+    rows = [[raters[rater], figures[0, rater], int(labels[rater]), *figures[1:, rater]] for rater in ranked]
+    heat_maps = _heat_maps(labelling, found, ranked)
+    sections = [
+        Section(
+            "Annotators by skill",
+            "Skill is the share of all images that an annotator would label rightly. Where the 95% intervals overlap, "
+            "the order is not settled. An annotator with few labels is drawn towards the crowd.",
+            [
+                skill_chart(figures[:, known], [raters[r] for r in known]),
+                Table(["rater", "skill", "labels", "low", "high"], rows, "raters.csv"),
+            ],
+        ),
+        Section(
+            "What each annotator confuses",
+            f"The chance of each label, given the true class, for up to {MOST_MATRICES} annotators with the most "
+            "labels. confusion.csv has them all.",
+            [heat_maps],
+        ),
+    ]
+    entries = (
+        [raters[r], true, *row] for r in known for true, row in zip(classes, found.matrices[r].tolist(), strict=True)
+    )
+    return sections, {
+        "confusion.csv": csv_bytes(["rater", "true", *(f"said_{name}" for name in classes)], entries),
+        "confusion.png": heat_maps.png,
+    }
+
+
+def wanted_section(labelling: Labelling, found: Estimate) -> Section:
+    """The images most worth another label, and whom to ask."""
+    rows = [
+        [labelling.items[i].name, labelling.raters[r], gain] for i, r, gain in wanted_labels(found, labelling.votes)
+    ]
+    return Section(
+        "Worth another label",
+        "Gain is how much that annotator's label is expected to tell of the true class, in nats. Only annotators who "
+        "have not yet labelled the image are named"
+        + ("." if rows else ", and here everybody has labelled everything."),
+        [Table(["image", "rater", "gain"], rows, "to_label.csv")],
+    )
+
+
+def training_files(labelling: Labelling, chances: np.ndarray, beliefs: Beliefs, simulated: bool) -> dict[str, bytes]:
+    """What training adds to a new bundle, given the network's chances for each item."""
+    votes, classes = labelling.votes, labelling.classes
+    found = beliefs.estimate(votes, chances)
+    sections, files = annotator_parts(labelling, found)
+    best, tally, doubt = found.posterior.argmax(axis=1), votes.tally, entropy(found.posterior)
+    backing = tally[np.arange(len(best)), best]
+    columns: Sequence[list] = [
+        found.posterior.max(axis=1).tolist(),
+        doubt.tolist(),
+        backing.tolist(),
+        tally.sum(axis=1).tolist(),
+    ]
+    rows = [
+        [labelling.items[k].name, classes[best[k]], *(own[k] for own in columns)]
+        for k in np.argsort(-doubt, kind="stable")
+    ]
+    curated = Table(["image", "label", "probability", "entropy", "votes_for", "votes"], rows, "labels.csv")
+    sections += [
+        wanted_section(labelling, found),
+        Section("Curated labels", "From the network and the votes together, least certain first.", [curated]),
+    ]
+    headlines = [
+        Headline(
+            "Labels that look right",
+            float(found.posterior[votes.item, votes.label].mean()),
+            "The share of all given labels.",
+        ),
+        Headline(
+            "Overruled", int((backing < tally.max(axis=1)).sum()), "Images whose curated label is not the majority's."
+        ),
+        Headline(
+            "Still in doubt",
+            int((found.posterior.max(axis=1) < 0.9).sum()),
+            "Images whose curated label is less than 90% sure.",
+        ),
+    ]
+    lead = f"{len(votes.item):,} labels by {len(labelling.raters)} annotator(s), on {len(labelling):,} images of {len(classes)} classes."
+    warnings = ["These annotators are simulated."] * simulated + [ASSUMPTION] * (not beliefs.known.any())
+    files["predictions.csv"] = predictions_csv([item.name for item in labelling.items], classes, chances)
+    return files | report_files("Annotators and curated labels", lead, headlines, sections, warnings)

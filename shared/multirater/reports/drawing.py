@@ -1,0 +1,47 @@
+"""Matplotlib figures as PNG files."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import PIL.Image
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+DPI = 90
+
+
+def new_figure(width: float, height: float, **options: Any) -> Figure:
+    """Sizes are in inches."""
+    from matplotlib.figure import Figure  # slow to import, and only reports need it
+
+    return Figure(figsize=(width, height), dpi=DPI, **options)
+
+
+def literal(name: str, most: int = 24) -> str:
+    """A user's name as text that Matplotlib does not read as a formula, cut to its end if it is long."""
+    name = " ".join(name.encode(errors="replace").decode().split())
+    return (name if len(name) <= most else "…" + name[1 - most :]).replace("$", r"\$")
+
+
+def png(figure: Figure) -> bytes:
+    """The same bytes from run to run."""
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of letters that the font lacks
+        figure.savefig(buffer, format="png")
+    return buffer.getvalue()
+
+
+def stacked(pictures: Sequence[bytes]) -> bytes:
+    """PNG files, one below the other."""
+    images = [PIL.Image.open(io.BytesIO(picture)) for picture in pictures]
+    sheet = PIL.Image.new("RGB", (max(own.width for own in images), sum(own.height for own in images)), "white")
+    for index, image in enumerate(images):
+        sheet.paste(image, (0, sum(own.height for own in images[:index])))
+    buffer = io.BytesIO()
+    sheet.save(buffer, format="png")
+    return buffer.getvalue()
