@@ -4,7 +4,7 @@ READY := .venv/.installed
 PEERS := .venv-peers/.installed
 LABEL := .venv-label/.installed
 
-.PHONY: install demo test test-shipping lint package label results bench
+.PHONY: install demo test test-slow lint package label results bench
 
 install: $(READY)
 
@@ -32,11 +32,11 @@ demo: $(READY)
 	$(BIN)/multirater demo
 
 test: $(READY)
-	$(BIN)/python -m pytest -q -n 2 -m "not shipping"
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 -m "not slow"
 
-# The wheel, the archives and MONAI Label, each in an environment of its own.
-test-shipping: $(READY) $(LABEL)
-	$(BIN)/python -m pytest -q -m shipping
+# The wheel, the archives and MONAI Label, each in an environment of its own; killed processes; a real browser.
+test-slow: $(READY) $(LABEL)
+	$(BIN)/python -m pytest -q -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ import nibabel as nib
 import numpy as np
 import PIL.Image
 from monai.bundle import run
+from scipy import ndimage
 
 from multirater.data.geometry import whole
 from multirater.inference.prediction import Prediction, Sampling, Voxels
@@ -68,6 +69,18 @@ def case_folders(root, count=4, shape=(32, 32), seed=0, affine=None, radius=1):
         for name, array in {"image": image, **simulated_masks(mask, radius)}.items():
             save(root / f"case{index}" / f"{name}.nii.gz", array, affine)
     return root
+
+
+def abdomen():
+    """Something that the liver weights respond to, and that is unlike their training scans."""
+    rng = np.random.default_rng(1)
+    x, y, z = np.indices((72, 64, 24)) - np.array([36, 32, 12])[:, None, None, None]
+    volume = np.where(np.hypot(x / 35, y / 28) < 1, -80.0, -1000)
+    volume[np.sqrt(((x + 13) / 18) ** 2 + (y / 20) ** 2 + (z / 11) ** 2) < 1] = 110
+    volume[np.sqrt((x + 14) ** 2 + y**2 + 2 * z**2) < 5] = 50
+    return (ndimage.gaussian_filter(volume, 0.6) + rng.normal(0, 8, x.shape)).round().clip(-1024), np.diag(
+        [5, 6.5, 2.4, 1]
+    )
 
 
 def lidc_slices(root, patients=4, slices=2, size=32, seed=0):

@@ -80,9 +80,8 @@ class Parser(argparse.ArgumentParser):
         known = self._option_string_actions
         for name in (word.partition("=")[0] for word in args or () if word.startswith("--") and not self._subparsers):
             if not any(option.startswith(name) for option in known):
-                self.error(
-                    f"{name}: expected an option, found an unknown name; the nearest is {difflib.get_close_matches(name, known, 1, 0)[0]}"
-                )
+                nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
+                self.error(f"{name}: expected an option, found an unknown name; the nearest is {nearest}")
         return super().parse_known_args(args, namespace)
 
     def error(self, message: str) -> NoReturn:

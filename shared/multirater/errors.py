@@ -14,9 +14,10 @@ class InputError(ValueError):
 
 def attempt(function: Callable[[Item], Result], item: Item, *others: type[Exception]) -> Result | Exception:
     """The function's result, or the user's mistake that it met, or an error of the ``others`` kinds."""
+    kinds: tuple[type[Exception], ...] = (InputError, *others)
     try:
         return function(item)
-    except (InputError, *others) as error:
+    except kinds as error:
         return error
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -32,17 +33,24 @@ from .shipped import find_bundle
 from .weights import WEIGHTS, load_weights
 
 
+@contextmanager
+def bundle_scripts(root: Path) -> Iterator[None]:
+    """A block in which ``scripts`` is this bundle's. Another bundle's modules may have the same names."""
+    for name in [name for name in sys.modules if name.partition(".")[0] == "scripts"]:
+        del sys.modules[name]
+    sys.path.insert(0, str(root))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(root))
+
+
 def open_bundle(root: Path) -> tuple[ConfigParser, torch.nn.Module]:
     """A bundle's inference config, and its network with the weights loaded strictly."""
     check_format(root)
     parser = ConfigParser(ConfigParser.load_config_file(root / "configs" / "inference.json"))
-    for name in [name for name in sys.modules if name.partition(".")[0] == "scripts"]:
-        del sys.modules[name]  # another bundle's may have the same name
-    sys.path.insert(0, str(root))
-    try:
+    with bundle_scripts(root):
         network = resolve(parser, "network_def")
-    finally:
-        sys.path.remove(str(root))
     load_weights(network, root / WEIGHTS)
     return parser, network
 

@@ -4,7 +4,13 @@ from pathlib import Path
 
 from .errors import InputError
 
-BUNDLES = Path(__file__).resolve().parents[2] / "bundles"
+BESIDE = Path(__file__).resolve().parents[1]
+BUNDLES = BESIDE.parent / "bundles" if BESIDE.name == "shared" else BESIDE / "multirater_bundles"  # a clone, or a wheel
+
+
+def shipped_names() -> list[str]:
+    """The bundles that come with the package."""
+    return sorted(path.parents[1].name for path in BUNDLES.glob("*/configs/metadata.json"))
 
 
 def find_bundle(bundle: str | Path) -> Path:
@@ -12,5 +18,5 @@ def find_bundle(bundle: str | Path) -> Path:
     for folder in (Path(bundle), BUNDLES / bundle):
         if (folder / "configs" / "metadata.json").is_file():
             return folder.resolve()
-    names = sorted(path.parents[1].name for path in BUNDLES.glob("*/configs/metadata.json"))
+    names = shipped_names()
     raise InputError(f"bundle: expected one of {', '.join(names)} or a bundle's folder, found {str(bundle)!r}")

@@ -26,7 +26,10 @@ def test_outputs_lie_on_the_inputs_grid_and_agree_with_python(trained, tmp_path)
     path = save(tmp_path / "scan.nii.gz", image, affine)
     folder = infer(trained, path, tmp_path / "out", save_samples=5, draws=50) / "scan"
     names = [*MAPS, "rater_dilated", "rater_eroded", "rater_unchanged", "samples"]
-    assert {path.name for path in folder.iterdir()} == {f"{name}.nii.gz" for name in names} | {"summary.json", "sample_bits.npz"}
+    assert {path.name for path in folder.iterdir()} == {f"{name}.nii.gz" for name in names} | {
+        "summary.json",
+        "sample_bits.npz",
+    }
     for name in names:
         written = nib.load(folder / f"{name}.nii.gz")
         assert written.shape == (37, 30, 1) + (5,) * (name == "samples")

@@ -13,6 +13,7 @@ from multirater.storage import write_whole
 from .jobs import Job
 
 QUBIQ, LIDC, PROB = (BUNDLES / name for name in ("omba_unet_qubiq", "omba_unet_lidc", "prob_unet_lidc"))
+LIVER, MNIST = BUNDLES / "omba_unet_liver3d", BUNDLES / "confusion_cnn_mnist"
 PHISEG = PROB / "configs/phiseg.yaml"
 SYSTEMS = {
     "plain_unet": "Plain U-Net",

@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -17,19 +18,19 @@ from multirater.model import Model
 PROBED = 200
 
 
-def median_seconds(function: Callable[[], object], repeats: int = 9) -> float:
-    """The median time of a call, after two that warm it up."""
+def median_seconds(function: Callable[[], object], repeats: int = 9, warm_ups: int = 2) -> float:
+    """The median time of a call, after some that warm it up."""
     times = []
-    for _ in range(repeats + 2):
+    for _ in range(repeats + warm_ups):
         start = time.perf_counter()
         function()
         times.append(time.perf_counter() - start)
-    return statistics.median(times[2:])
+    return statistics.median(times[warm_ups:])
 
 
-def all_maps(model: Model, image: np.ndarray, draws: int = 50, amp: bool = True) -> list[np.ndarray]:
-    """A prediction with every map computed."""
-    result = model.predict(image, draws=draws, amp=amp)
+def all_maps(model: Model, image: np.ndarray, **options: Any) -> list[np.ndarray]:
+    """A prediction of fifty draws, with every map computed."""
+    result = model.predict(image, draws=50, **options)
     return [result.probability, result.consensus, result.disagreement, result.epistemic]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,17 +15,14 @@ from multirater.weights import load_tensors
 
 from .experiments import LIDC, SYSTEMS
 from .jobs import Job
+from .pages import markdown
 from .probes import all_maps, epistemic_sums, median_seconds, some_images, unfamiliar_images
 
 HEADINGS = ["QUBIQ Dice ↑", "Q-score ↑", "GED ↓", "Diversity", "Similarity ↑", "Hungarian IoU ↑"]
 
 
-def markdown(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A table."""
-    return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows])
-
-
-def _cells(cases: pd.DataFrame, columns: list[str], sign: str = "") -> list[str]:
+def cells(cases: pd.DataFrame, columns: list[str], sign: str = "") -> list[str]:
+    """Each column's mean, with its interval."""
     intervals = patient_intervals(cases, columns)
     return [
         f"{cases[c].mean():{sign}.3f} ({intervals[c][0]:{sign}.3f} to {intervals[c][1]:{sign}.3f})" for c in columns
@@ -33,7 +30,7 @@ def _cells(cases: pd.DataFrame, columns: list[str], sign: str = "") -> list[str]
 
 
 def _scores(jobs: Sequence[Job]) -> str:
-    return markdown(["System", *HEADINGS], ([job.title, *_cells(job.cases(), METRICS)] for job in jobs))
+    return markdown(["System", *HEADINGS], ([job.title, *cells(job.cases(), METRICS)] for job in jobs))
 
 
 def _differences(jobs: Sequence[Job]) -> str:
@@ -41,7 +38,7 @@ def _differences(jobs: Sequence[Job]) -> str:
     reference = next(job for job in jobs if job.title == SYSTEMS["omba_unet"])
     columns, cases = ["q_score", "ged", "similarity"], reference.cases()
     rows = [
-        [job.title, *_cells((job.cases()[columns] - cases[columns]).assign(patient=cases["patient"]), columns, "+")]
+        [job.title, *cells((job.cases()[columns] - cases[columns]).assign(patient=cases["patient"]), columns, "+")]
         for job in jobs
         if job is not reference
     ]
@@ -82,7 +79,7 @@ def tables(experiment: str, jobs: Sequence[Job], data: Path) -> dict[str, str]:
     """An experiment's tables, once its jobs have run. Some are timed, so nothing else should be running."""
     if experiment == "cross_validation":
         pooled = pd.concat([job.cases().assign(recipe=job.title) for job in jobs]).groupby("recipe", sort=False)
-        rows = [[str(name), *_cells(cases, METRICS), f"{cases['ged'].median():.3f}"] for name, cases in pooled]
+        rows = [[str(name), *cells(cases, METRICS), f"{cases['ged'].median():.3f}"] for name, cases in pooled]
         return {experiment: markdown(["Recipe", *HEADINGS, "Median GED"], rows)}
     made = {experiment: _scores(jobs)}
     if experiment == "lidc":

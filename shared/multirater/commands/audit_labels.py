@@ -14,7 +14,7 @@ from ..fusion.annotators import Beliefs, entropy, interval
 from ..fusion.em import Estimate, confusions
 from ..metrics.agreement import Pairs, alpha_terms, krippendorff_alpha, schools
 from ..metrics.intervals import ratio_intervals
-from ..reports.annotators import annotator_parts, wanted_section
+from ..reports.annotators import ASSUMPTION, annotator_parts, wanted_section
 from ..reports.charts import MOST_NAMES
 from ..reports.page import Headline, Section, Table
 from .findings import Findings, matrix_picture, members, schools_in_words
@@ -68,7 +68,8 @@ def _pairs(labelling: Labelling, found: Estimate) -> tuple[Section, list[list[st
     columns = zip(pairs.first, pairs.second, pairs.shared.tolist(), pairs.agreement.tolist(), strict=True)
     rows = sorted(([raters[a], raters[b], count, alike] for a, b, count, alike in columns), key=lambda row: -row[2])
     text = (
-        f"Groups who make the same mistakes, among the {len(placed)} with enough labels: {schools_in_words(found_schools)}. "
+        f"Groups who make the same mistakes, among the {len(placed)} with enough labels: "
+        f"{schools_in_words(found_schools)}. "
         f"The chart leaves out pairs with fewer than {ENOUGH_SHARED} images in common."
     )
     return Section(
@@ -116,49 +117,34 @@ def _disputed(labelling: Labelling, found: Estimate) -> Section:
     )
 
 
+def _headlines(labelling: Labelling) -> list[Headline]:
+    votes, tally = labelling.votes, labelling.votes.tally
+    observed, expected = (term[:, None] for term in alpha_terms(votes))
+    low, high = 1 - ratio_intervals(observed, expected, [item.patient for item in labelling.items])[0, ::-1]
+    meaning, single = "Agreement beyond chance: 1 is full, 0 is none.", (tally.sum(axis=1) == 1).sum()
+    return [
+        Headline("Krippendorff's alpha", krippendorff_alpha(votes), meaning, None if np.isnan(low) else [low, high]),
+        Headline("Labels per image", len(votes.item) / votes.items, f"{single:,} image(s) have only one."),
+        Headline("Disputed", int(((tally > 0).sum(axis=1) > 1).sum()), "Images whose labels are not all alike."),
+    ]
+
+
 def audit_labels(dataset: Path, raters: str | None) -> Findings:
     """The true classes and the matrices are Dawid and Skene's, drawn a little towards the crowd's matrix."""
     listed = to_labelling(read_label_table(dataset))
     if not (labelling := listed.labelled()):
         raise InputError(f"{dataset}: expected labels, found none")
-    votes, named = labelling.votes, raters != "anonymous"
-    if not named:
-        labelling = Labelling(labelling.items, ["anyone"], labelling.classes, votes.by_anyone())
-    found = Beliefs.of(labelling.raters, votes.classes, SHRINKAGE, None).estimate(labelling.votes)
-    alpha, terms = krippendorff_alpha(votes), [term[:, None] for term in alpha_terms(votes)]
-    bounds = (1 - ratio_intervals(terms[0], terms[1], [item.patient for item in labelling.items])[0, ::-1]).tolist()
-    tally = votes.tally
-    headlines = [
-        Headline(
-            "Krippendorff's alpha",
-            alpha,
-            "Agreement beyond chance: 1 is full, 0 is none.",
-            None if np.isnan(bounds[0]) else bounds,
-        ),
-        Headline(
-            "Labels per image",
-            len(votes.item) / votes.items,
-            f"{(tally.sum(axis=1) == 1).sum():,} image(s) have only one.",
-        ),
-        Headline("Disputed", int(((tally > 0).sum(axis=1) > 1).sum()), "Images whose labels are not all alike."),
-    ]
-    figures, sections, files = (
-        {"cases": votes.items, "alpha": alpha, "anonymous": not named},
-        [_disputed(labelling, found)],
-        {},
-    )
+    votes, headlines = labelling.votes, _headlines(labelling)
+    faults, notes = list(map(str, labelling_faults(listed))), list(_notes(listed))
+    figures = {"cases": votes.items, "alpha": headlines[0].value, "anonymous": raters == "anonymous"}
     lead = f"{len(votes.item):,} labels on {votes.items:,} images of {votes.classes} classes"
-    if named:
-        (persons, files), (pairs, found_schools) = annotator_parts(labelling, found), _pairs(labelling, found)
-        sections = [*persons, pairs, *sections, wanted_section(labelling, found), _by_class(labelling, found)]
-        lead += f", by {votes.raters} annotators. Skills assume that, on average, each class gets its own name more often than other classes do"
-    schooled = {"schools": found_schools} if named else {}
-    return Findings(
-        f"{lead}.",
-        list(map(str, labelling_faults(listed))),
-        list(_notes(listed)),
-        headlines,
-        sections,
-        figures | schooled,
-        files,
-    )
+    if raters == "anonymous":
+        found = Beliefs.of(["anyone"], votes.classes, SHRINKAGE, None).estimate(votes.by_anyone())
+        return Findings(
+            f"{lead}, by anonymous annotators.", faults, notes, headlines, [_disputed(labelling, found)], figures
+        )
+    found = Beliefs.of(labelling.raters, votes.classes, SHRINKAGE, None).estimate(votes)
+    (persons, files), (pairs, groups) = annotator_parts(labelling, found), _pairs(labelling, found)
+    rest = [_disputed(labelling, found), wanted_section(labelling, found), _by_class(labelling, found)]
+    lead += f", by {votes.raters} annotators. {ASSUMPTION}"
+    return Findings(lead, faults, notes, headlines, [*persons, pairs, *rest], figures | {"schools": groups}, files)

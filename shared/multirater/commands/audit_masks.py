@@ -41,7 +41,8 @@ def _picture(own: Compared, case: Examined, structures: Structures, named: bool)
 
 def _persons(compared: Sequence[Compared], structures: Structures, unit: str) -> tuple[list[Section], dict[str, Any]]:
     """Pairs, schools and each rater's habits."""
-    pair_rows, rater_rows, charts, found = [], [], [], {}
+    charts: list[Picture] = []
+    pair_rows, rater_rows, found = [], [], {}
     for name in structures:
         cases = [own for own in compared if own.structure == name]
         raters = sorted({rater for own in cases for rater in own.raters}, key=natural_key)
@@ -84,7 +85,7 @@ def _headlines(compared: Sequence[Compared], unit: str) -> list[Headline]:
         means(figures.tolist()),
         [None if np.isnan(own[0]) else own for own in bounds.tolist()],
     )
-    split = sum(0 < np.count_nonzero(own.volumes) < len(own.raters) for own in compared)
+    split = sum(0 < int(np.count_nonzero(own.volumes)) < len(own.raters) for own in compared)
     return [
         Headline(
             "Dice between raters", dice, "The mean overlap of two raters' masks. 1 is full agreement.", intervals[0]

@@ -61,10 +61,11 @@ def _examine(case: Case, spatial_dims: int) -> Examined:
     found = list(labels_or_faults(case, image))
     if image.voxels.dtype.kind == "f" and not np.isfinite(image.voxels).any():
         found.append(InputError(f"{image.source}: expected numbers, found only NaN or infinity"))
-    faults, labels = (tuple(own for own in found if isinstance(own, kind)) for kind in (InputError, LabelMap))
+    faults = tuple(own for own in found if isinstance(own, InputError))
+    labels = tuple(own for own in found if isinstance(own, LabelMap))
     return Examined(
         case, faults, labels, image.shape, image.affine, spatial_dims, len(image.voxels), image.fingerprint()
-    )  # type: ignore[arg-type]
+    )
 
 
 def examine(cases: Sequence[Case]) -> list[Examined]:

@@ -33,7 +33,7 @@ class Findings:
 
 def members(groups: np.ndarray, raters: Sequence[str]) -> list[list[str]]:
     """Each school's raters, the largest first."""
-    found = [[raters[k] for k in np.flatnonzero(groups == group)] for group in np.unique(groups)]
+    found = [[raters[k] for k in np.flatnonzero(groups == group).tolist()] for group in np.unique(groups)]
     return sorted(found, key=lambda names: (-len(names), names))
 
 

@@ -59,7 +59,7 @@ def means(figures: Sequence[Sequence[float]]) -> list[float]:
 
 def compare(case: Examined, structures: Structures) -> list[Compared]:
     """Each structure of which the case has masks."""
-    spacing = np.ones(3) if case.affine is None else nib.affines.voxel_sizes(case.affine)
+    spacing = [1.0] * 3 if case.affine is None else nib.affines.voxel_sizes(case.affine).tolist()
     axes, found = [axis for axis, size in enumerate(case.shape) if size > 1], []
     for name in structures:
         if not (masks := rater_masks(case.labels, structures, name, case.box)):

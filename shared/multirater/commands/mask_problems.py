@@ -62,4 +62,5 @@ def gaps(cases: Sequence[Case], examined: Sequence[Examined], structures: Struct
             for rater in set(everyone).difference(drawn[case.case.name], unread):
                 missing[rater].append(case.case.name)
         for rater in filter(missing.__contains__, everyone):
-            yield f"Rater {rater} has no mask of {name} in {len(missing[rater])} case(s), and so no vote: {_some(missing[rater])}"
+            own = missing[rater]
+            yield f"Rater {rater} has no mask of {name} in {len(own)} case(s), and so no vote: {_some(own)}"

@@ -141,7 +141,7 @@ def read_saved(place: Path, image: Image, structures: Structures, samples: int) 
     if not place.is_dir():
         return _from_file(MaskFile(place, "saved"), image, structures, samples)
     parts = {plain_name(image_stem(path.name) or path.name): path for path in place.iterdir()}
-    found = {}
+    found: dict[str, Estimate] = {}
     for name in structures:
         own = parts.get(plain_name(file_name(name)), place if len(structures) == 1 else None)
         if own is None or (own.is_dir() and not (own / PROBABILITY).exists()):

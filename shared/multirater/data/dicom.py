@@ -88,6 +88,7 @@ class Series:
 
 
 def _series_key(header: Dataset) -> tuple[Any, ...]:
+    """The same for slices of one volume. It ends with the file's name if that holds a volume by itself."""
     cosines = np.round(np.array(header.get("ImageOrientationPatient") or [], float), 2) + 0.0
     whole = header.filename if int(header.get("NumberOfFrames") or 1) > 1 else None
     number = None if header.get("SeriesInstanceUID") else header.get("SeriesNumber")
@@ -96,13 +97,16 @@ def _series_key(header: Dataset) -> tuple[Any, ...]:
 
 def find_series(paths: Iterable[Path]) -> list[Series]:
     """The volumes among some files. Outlines and reports are none, nor are scout images beside a volume."""
-    groups = defaultdict(dict)
-    for header in map(read_dataset, paths):
-        if "Rows" in header and header.Modality not in OUTLINES:
-            groups[_series_key(header)].setdefault(_instance_key(header), header)
-    found = [Series(tuple(group.values())) for group in groups.values()]
-    scans = [series for series in found if "LOCALIZER" not in (series.headers[0].get("ImageType") or ())]
-    return [s for s in scans if len(s.headers) > 1 or frame_count(s.headers[0]) > 1] or scans or found
+    groups: dict[tuple[Any, ...], dict[tuple[str, str], Dataset]] = defaultdict(dict)
+    scouts: set[tuple[Any, ...]] = set()
+    for path in paths:
+        with reading(path):
+            if "Rows" in (header := read_dataset(path)) and header.Modality not in OUTLINES:
+                groups[key := _series_key(header)].setdefault(_instance_key(header), header)
+                scouts |= {key} if "LOCALIZER" in (header.get("ImageType") or ()) else set()
+    scans = [key for key in groups if key not in scouts]
+    volumes = [key for key in scans if len(groups[key]) > 1 or key[-1]]
+    return [Series(tuple(groups[key].values())) for key in volumes or scans or groups]
 
 
 def _instance_key(header: Dataset) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import nibabel as nib
 import numpy as np
@@ -109,3 +110,8 @@ def grown(box: Box, before: int, after: int, shape: Sequence[int], step: int = 1
 def relative(box: Box, outer: Box) -> Box:
     """A box as counted from another's corner."""
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
+
+
+def cut(array: Any, box: Iterable[slice]) -> Any:
+    """A view of a box in the last axes of an array or tensor."""
+    return array[..., *box]

@@ -28,7 +28,9 @@ def read_itk(path: Path) -> tuple[np.ndarray, np.ndarray, dict[str, str]]:
         stored = header.GetComponentTypeAsString(header.GetComponentType())
         layout = itk.VectorImage if header.GetNumberOfComponents() > 1 else itk.Image
         wide = itk.D if stored == "double" else itk.F  # ITK is built for few number types
-        reader = itk.ImageFileReader[layout[kinds.get(stored, wide), len(sizes)]].New(FileName=str(path), ImageIO=header)
+        reader = itk.ImageFileReader[layout[kinds.get(stored, wide), len(sizes)]].New(
+            FileName=str(path), ImageIO=header
+        )
         reader.Update()
         image = reader.GetOutput()
         array, dims = itk.array_from_image(image).T, min(image.GetImageDimension(), 3)

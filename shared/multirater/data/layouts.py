@@ -44,7 +44,7 @@ class Folder:
         with os.scandir(path) as listing:
             entries = [entry for entry in listing if not entry.name.startswith((".", "__MACOSX"))]
         entries.sort(key=lambda entry: natural_key(entry.name))
-        folders = {entry.name: path / entry.name for entry in entries if entry.is_dir()}
+        folders = {entry.name: path / entry.name for entry in entries if os.path.isdir(entry)}  # noqa: PTH112
         names = [entry.name for entry in entries if entry.name not in folders]
         files = [(stem, path / name) for name in names if (stem := _stem(path / name))]
         if set(names) >= OUTPUT_MARKS:

@@ -33,10 +33,9 @@ def with_validation(cases: Sequence[Member], fraction: float, seed: int) -> list
 
 def select_split(cases: Sequence[Member], name: str | None) -> tuple[str, list[Member]]:
     """The named split; by default test, else val, else ``all``."""
-    found = {case.split for case in cases}
-    split = (
-        SPLIT_NAMES.get(name.lower(), name.lower()) if name else next((s for s in ("test", "val") if s in found), "all")
-    )
+    found: set[str | None] = {case.split for case in cases}
+    usual = "test" if "test" in found else "val" if "val" in found else "all"
+    split = SPLIT_NAMES.get(name.lower(), name.lower()) if name else usual
     if split != "all" and split not in found:
         raise InputError(f"split: expected one of {[*sorted(filter(None, found)), 'all']}, found {name!r}")
     return split, [case for case in cases if split in ("all", case.split)]

@@ -100,7 +100,7 @@ class Labelling:
     def subset(self, kept: Iterable[bool]) -> Labelling:
         """Some of the items."""
         chosen = np.flatnonzero(np.fromiter(kept, bool, len(self)))
-        return replace(self, items=[self.items[k] for k in chosen], votes=self.votes.of_items(chosen))
+        return replace(self, items=[self.items[k] for k in chosen.tolist()], votes=self.votes.of_items(chosen))
 
     def labelled(self) -> Labelling:
         """The items that somebody labelled."""

@@ -18,7 +18,7 @@ class Estimate:
 
     Attributes:
         posterior: ``(items, classes)``, the chance of each true class.
-        matrices: ``(raters, classes, classes)``, the chance that a rater says the column's class when the row's is true.
+        matrices: ``(raters, classes, classes)``, the chance of saying the column's class when the row's is true.
     """
 
     posterior: np.ndarray

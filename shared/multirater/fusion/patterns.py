@@ -43,7 +43,8 @@ class Patterns:
     def of(cls, maps: Sequence[np.ndarray], classes: int, voxels: int | None = None) -> Patterns:
         """From a map of 0 to ``classes - 1`` per rater. ``voxels`` is the whole image's, if the maps are cropped."""
         box = enclosing(map(bounding_box, maps), maps[0].ndim)
-        labels, codes, bound = np.zeros((1, 0), int), np.zeros_like(maps[0][box], np.uint8), 1
+        codes: np.ndarray = np.zeros_like(maps[0][box], np.uint8)
+        labels, bound = np.zeros((1, 0), int), 1
         for rater, own in enumerate(maps, start=1):
             bound *= classes
             codes = codes.astype(np.min_scalar_type(bound), copy=False)

@@ -34,7 +34,7 @@ class Classification:
     @classmethod
     def of(cls, classes: Sequence[str], chances: np.ndarray) -> Classification:
         return cls(
-            classes[chances.argmax()], dict(zip(classes, chances.tolist(), strict=True)), float(entropy(chances))
+            classes[int(chances.argmax())], dict(zip(classes, chances.tolist(), strict=True)), float(entropy(chances))
         )
 
 

@@ -141,7 +141,7 @@ class Follower:
         down, across = np.divmod(np.concatenate([own.varied, own.sure]), self.size)
         at = np.stack([found.rows[across], found.columns[down], np.full(len(down), found.height)])
         inside = ((at.T >= 0) & (self.voxels.shape > at.T)).all(axis=1)
-        return Voxels(own.sure[:0], self.grid.flat_indices(at[:, inside]), *(part[:, inside] for part in columns))
+        return Voxels(own.sure[:0], self.grid.flat_indices(list(at[:, inside])), *(part[:, inside] for part in columns))
 
 
 def predict_nodules(

@@ -206,7 +206,7 @@ class Prediction:
         """The mean 1 - IoU between ``count`` samples, and between those of them that share a hypothesis."""
         groups = self.sampling.places(count)
         blocks = self._blocks(np.arange(self.sampling.reach.sum()))
-        matrix = distances_from(sum(intersections(bits) for _, bits in blocks) + len(self.voxels.sure))
+        matrix = distances_from(sum((intersections(bits) for _, bits in blocks), np.array(len(self.voxels.sure))))
         chosen = np.concatenate(groups)
         within = sum(matrix[np.ix_(group, group)].mean() * len(group) for group in groups if len(group)) / count
         return float(matrix[np.ix_(chosen, chosen)].mean()), float(within)

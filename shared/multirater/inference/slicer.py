@@ -17,7 +17,7 @@ def _vector(values: Iterable[float]) -> str:
 
 
 def segments_bytes(prediction: Prediction) -> bytes:
-    """A ``.seg.nrrd`` file on the image's grid. The consensus and each hypothesis overlap, so each has its own layer."""
+    """A ``.seg.nrrd`` file on the image's grid. The consensus and each hypothesis overlap, so each has a layer."""
     names, voxels, shape = ["consensus", *prediction.names], prediction.voxels, prediction.grid.shape
     layers = np.zeros((np.prod(shape), len(names)), np.uint8)
     layers[voxels.sure] = 1

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..data.geometry import Box, bounding_box, sizes
+from ..data.geometry import Box, bounding_box, cut, sizes
 from ..data.grid import Grid
 from .prediction import Sampling, Voxels
 
@@ -107,7 +107,7 @@ class Tile:
 
     def add(self, logits: Tensor, bounds: Tensor, first_draw: int, first_hypothesis: int) -> None:
         """Count ``(draws, hypotheses, *box)`` logits, given their lowest and highest."""
-        positive = bounding_box((bounds[1, :, *(own.reach for own in self.taps)].amax(dim=0) > 0).cpu().numpy())
+        positive = bounding_box((cut(bounds[1], (own.reach for own in self.taps)).amax(dim=0) > 0).cpu().numpy())
         inner = tuple(own.near(side) for own, side in zip(self.taps, positive, strict=True))
         if min(sizes(positive) + sizes(inner)) <= 0:
             return

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..data.geometry import Box
+from ..data.geometry import Box, cut
 from .omba_unet import OMBAUNet
 from .segmenter import Labels, Proposal
 
@@ -32,7 +32,7 @@ class PlainUNet(OMBAUNet):
 
     @torch.jit.unused
     def decode_within(self, features: list[Tensor], box: Box) -> Tensor:
-        return self.decode(features)[..., *box]
+        return cut(self.decode(features), box)
 
     @torch.jit.unused
     def propose(self, image: Tensor, labels: Labels) -> Proposal:

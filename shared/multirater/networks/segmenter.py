@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..data.geometry import Box
+from ..data.geometry import Box, cut
 from ..weights import watch_loading
 from .bayesian import weight_kl
 
@@ -75,7 +75,7 @@ class Segmenter(nn.Module):
     @torch.jit.unused
     def decode_within(self, features: list[Tensor], box: Box) -> Tensor:
         """`decode`, cut to a box. A network may save the work outside it."""
-        return self.decode(features)[..., *box]
+        return cut(self.decode(features), box)
 
     def weigh(self, features: list[Tensor]) -> Tensor | None:
         """Weights of ``(batch, structures, hypotheses + 1)``, the last for "nothing here"; None if all are equal."""

@@ -16,9 +16,9 @@ from .tables import csv_bytes
 
 ASSUMPTION = (
     "No annotator's skill was given, so this assumes that, on average, annotators give each class's name more often to "
-    "that class than to any other. If they do not, classes swap names here and nothing in the data shows it. "
-    "Naming one known expert with --priors settles it."
+    "that class than to any other. If they do not, classes swap names here and nothing in the data shows it."
 )
+REMEDY = " Naming one known expert with --priors settles it."
 
 
 def _heat_maps(labelling: Labelling, found: Estimate, ranked: np.ndarray) -> Picture:
@@ -114,7 +114,7 @@ def training_files(labelling: Labelling, chances: np.ndarray, beliefs: Beliefs, 
             "Images whose curated label is less than 90% sure.",
         ),
     ]
-    lead = f"{len(votes.item):,} labels by {len(labelling.raters)} annotator(s), on {len(labelling):,} images of {len(classes)} classes."
-    warnings = ["These annotators are simulated."] * simulated + [ASSUMPTION] * (not beliefs.known.any())
+    lead = f"{len(votes.item):,} labels by {votes.raters} annotator(s), on {votes.items:,} images."
+    warnings = ["These annotators are simulated."] * simulated + [ASSUMPTION + REMEDY] * (not beliefs.known.any())
     files["predictions.csv"] = predictions_csv([item.name for item in labelling.items], classes, chances)
     return files | report_files("Annotators and curated labels", lead, headlines, sections, warnings)

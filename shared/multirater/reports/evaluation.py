@@ -35,7 +35,9 @@ MEANINGS = {
 
 def _pictures(worst_first: pd.DataFrame, shown: Callable[[str, str], Shown], named: bool) -> list[list[Picture]]:
     """Of the median case and the worst: the cases, their samples, and the first one's attention."""
-    cases, samples, attention = [], [], []
+    cases: list[Picture] = []
+    samples: list[Picture] = []
+    attention: list[Picture] = []
     for rank in dict.fromkeys([len(worst_first) // 2, *range(min(WORST, len(worst_first)))]):
         row = worst_first.iloc[rank]
         own = shown(row["case"], row["structure"])

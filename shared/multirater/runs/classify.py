@@ -43,7 +43,8 @@ def classify() -> None:
         found = _classified(run, find_items(run.path("dataset_dir"), run["plan"].spatial_dims))
         table = output / "predictions.csv"
         files = {table.name: predictions_csv(found.names, run["plan"].classes, found.chances)}
-        processes.by_first(lambda: found.names and publish(output, files, run["overwrite"] or _is_part(table, files)))
+        if found.names:
+            processes.by_first(lambda: publish(output, files, run["overwrite"] or _is_part(table, files)))
         _raise_faults(found)
         logger.info("Classified %d item(s) into %s", len(found.names), table)
 

@@ -74,7 +74,10 @@ def _attention(network: OMBAUNet, item: dict[str, Any], centre: Sequence[int]) -
     with hold_draws(network, [0]):
         maps = network.attention_maps(tensor)
     padded = network.pad(tensor)
-    plane = (*whole(sizes(near)[:2]), *(int(np.clip(at[2] - near[2].start, 0, sizes(near)[2] - 1)) for _ in at[2:]))
+    plane: Any = (
+        *whole(sizes(near)[:2]),
+        *(int(np.clip(at[2] - near[2].start, 0, sizes(near)[2] - 1)) for _ in at[2:]),
+    )
     return [
         [
             F.interpolate(own[None].float(), padded.shape[2:])[0, 0][plane].cpu().numpy()

@@ -30,7 +30,7 @@ LEAST = {
 BELOW = {"val_fraction": 1, "seed": 2**63, "draws": 10_001, "samples": 10_001, "save_samples": 10_001}
 TEXT = ("dataset_dir", "output_dir", "split", "points")
 NAMED = ("structures", "priors")  # their keys are the user's, so they are kept out of the config
-SHARING = {"backend": None, "timeout_minutes": 60}
+SHARING: dict[str, Any] = {"backend": None, "timeout_minutes": 60}
 OPTIONAL_NUMBERS = ("field", "region")
 
 

@@ -47,7 +47,7 @@ def _check_version(found: Any, source: object) -> None:
 def stored_plan(
     structures: Sequence[dict[str, Any]], raters: Sequence[str], format_version: int = 1, **arguments: Any
 ) -> Plan:
-    """A `Plan`, from its form in a config. It repeats the format version, since MONAI Label reads no metadata for us."""
+    """A `Plan`, from its form in a config. It repeats the format version, which MONAI Label would not check."""
     _check_version(format_version, "plan")
     values = {unescape(structure["name"]): tuple(structure["values"]) for structure in structures}
     return Plan(structures=values, raters=list(map(unescape, raters)), **arguments)

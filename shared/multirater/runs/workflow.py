@@ -98,7 +98,7 @@ class Run:
         self.meta = given["_meta_"]
         self.fill({})
         for name, default in defaults.items():
-            if not isinstance(default, dict | list):
+            if not isinstance(default, dict | list) and name != "network":
                 check_value(name, self[name], default)
 
     def path(self, name: str) -> Path:

@@ -15,6 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, RandomSampler
 
 from .. import processes
+from ..data.geometry import cut
 from ..data.plan import Plan
 from ..data.structures import is_inside
 from ..hardware import reduced_precision
@@ -34,11 +35,11 @@ def _region(example: Example, size: int) -> Example:
     if torch.rand(()) < OUTLINED_SHARE:
         step = math.ceil((shape.prod() / LOOKED_AT) ** (1 / len(shape)))
         first = torch.randint(step, shape.shape).numpy()
-        sparse = np.array(example["masks"][:, :, *(slice(start, None, step) for start in first)])
+        sparse = np.array(cut(example["masks"], (slice(start, None, step) for start in first)))
         if sparse.size and (voxel := outlined_voxel(torch.from_numpy(sparse))) is not None:
             centre = first + voxel.numpy() * step
     box = [slice(start, start + size) for start in np.minimum(centre - size / 2, shape - size).clip(0).astype(int)]
-    return example | {key: example[key][..., *box] for key in ("image", "masks")}
+    return example | {key: cut(example[key], box) for key in ("image", "masks")}
 
 
 def collate(examples: Sequence[dict[str, np.ndarray]]) -> dict[str, Tensor]:
@@ -78,8 +79,7 @@ def training_loader(
     """
     step = batch_size * processes.count()
     sampler = SharedSampler(dataset, num_samples=math.ceil(max(len(dataset), epoch_size) / step) * step)
-    whole = region is None or (plan is not None and plan.anonymous)
-    stack = collate if whole else partial(_collate_regions, size=region)
+    stack = collate if region is None or (plan and plan.anonymous) else partial(_collate_regions, size=region)
     return DataLoader(dataset, batch_size, sampler=sampler, collate_fn=stack)
 
 

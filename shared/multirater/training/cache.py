@@ -34,7 +34,7 @@ class Spilled:
         return cls(file, offset, array.dtype, array.shape)
 
     def open(self) -> np.ndarray:
-        return np.memmap(self.file, self.dtype, "r", self.offset, self.shape)  # type: ignore[call-overload]
+        return np.memmap(self.file, self.dtype, "r", self.offset, self.shape)
 
 
 def existing_folder(near: str | Path) -> Path:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..data.geometry import cut
 from .augmentation import outlined_voxel
 
 SHIFT = 0.1
@@ -68,9 +69,9 @@ def graft(image: Tensor, masks: Tensor, present: Tensor, share: float) -> tuple[
         shifts = list(zip((target - source).tolist(), image.shape[2:], strict=True))
         to = [slice(max(shift, 0), size + min(shift, 0)) for shift, size in shifts]
         of = [slice(max(-shift, 0), size - max(shift, 0)) for shift, size in shifts]
-        tissue = level + (image[donor, :, *of] - donor_level) * (1 + (torch.rand(()).item() * 2 - 1) / 3)
-        images[host, :, *to].lerp_(tissue, lesions[1, *of] * organs[1, *of] * organs[0, *to])
-        outlines[host, -1, :, *to].clamp_(min=masks[donor, -1, :, *of].minimum(masks[host, 0, :, *to]))
+        tissue = level + (cut(image[donor], of) - donor_level) * (1 + (torch.rand(()).item() * 2 - 1) / 3)
+        cut(images[host], to).lerp_(tissue, cut(lesions[1] * organs[1], of) * cut(organs[0], to))
+        cut(outlines[host, -1], to).clamp_(min=cut(masks[donor, -1], of).minimum(cut(masks[host, 0], to)))
     return images, outlines
 
 

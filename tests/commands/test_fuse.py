@@ -1,0 +1,63 @@
+import nibabel as nib
+import numpy as np
+import pytest
+
+from dicom_files import AFFINE
+from files import case_folders, read, rows, save, square
+from multirater.cli import main
+from multirater.fusion import staple
+
+
+def fuse(data, output, *options):
+    main(["fuse", str(data), "--output_dir", str(output), *options])
+    return output
+
+
+def one_case(folder, **masks):
+    for name, array in {"image": square(0, 3), **masks}.items():
+        save(folder / "x" / f"{name}.nii", array)
+    return folder
+
+
+@pytest.mark.parametrize("shape", [(21, 30), (21, 18, 15)])
+def test_staple_on_files_equals_the_function_and_keeps_the_grid(tmp_path, shape):
+    data = case_folders(tmp_path / "data", 2, shape, affine=AFFINE)
+    written = nib.load(fuse(data, tmp_path / "out") / "case1/probability.nii.gz")
+    expected = staple([read(data / f"case1/{name}.nii.gz") for name in ("dilated", "eroded", "unchanged")])
+    np.testing.assert_allclose(written.get_fdata(), expected.probability, atol=1e-6)
+    np.testing.assert_allclose(written.affine, AFFINE, atol=1e-6)
+    assert np.array_equal(read(tmp_path / "out/case1/consensus.nii.gz"), expected.consensus)
+
+
+@pytest.mark.parametrize("method", ["vote", "mean"])
+def test_an_empty_mask_votes_and_a_tie_is_included(tmp_path, method):
+    out = fuse(one_case(tmp_path / "data", a=square(2, 8), b=square(0, 0)), tmp_path / "out", "--method", method)
+    assert np.array_equal(read(out / "x/probability.nii.gz"), square(2, 8) / 2)
+    assert np.array_equal(read(out / "x/consensus.nii.gz"), square(2, 8))
+
+
+@pytest.mark.parametrize("method", ["vote", "staple"])
+def test_a_tie_between_labels_is_never_a_new_label(tmp_path, method):
+    both = square(1, 4, value=2) + square(12, 15, value=6)
+    data = one_case(tmp_path / "data", a=both + square(6, 8, value=2), b=both + square(6, 8, value=6))
+    out = fuse(data, tmp_path / "out", "--method", method)
+    assert np.array_equal(read(out / "x/consensus.nii.gz"), both + square(6, 8, value=6))
+    assert np.array_equal(read(out / "x/label_2/consensus.nii.gz"), square(1, 4))
+    nested = fuse(data, tmp_path / "nested", "--structures", "{'all': [2, 6], 'six': [6]}")
+    assert read(nested / "x/all/consensus.nii.gz").sum() == 22
+
+
+def test_a_faulty_case_is_named_and_the_rest_are_fused(tmp_path):
+    data = case_folders(tmp_path / "data", 2)
+    (data / "case0/eroded.nii.gz").write_bytes(b"cut")
+    with pytest.raises(SystemExit, match="case case0, rater eroded"):
+        fuse(data, tmp_path / "out")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["case1"]
+
+
+def test_a_table_keeps_its_names(tmp_path):
+    (tmp_path / "labels.csv").write_text("image,a,b,c\n=1+1,-2,-2,5\n007,5,,\ntied,5,-2,\nnobody,,,\n")
+    out = fuse(tmp_path / "labels.csv", tmp_path / "out", "--method", "vote")
+    assert [list(row.values()) for row in rows(out / "labels.csv")] == [["007", "5"], ["'=1+1", "-2"], ["tied", "-2"]]
+    with pytest.raises(SystemExit, match="found staple, which is for masks"):
+        fuse(tmp_path / "labels.csv", tmp_path / "out", "--method", "staple")

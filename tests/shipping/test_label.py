@@ -1,0 +1,168 @@
+"""The real MONAI Label server, in the environment that ``make test-slow`` builds for it."""
+
+import shutil
+
+import nibabel as nib
+import numpy as np
+import PIL.Image
+import pytest
+import requests
+import torch
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+import multirater
+from files import LIDC, LIVER, MNIST, PROB, QUBIQ, abdomen, contents, dice, infer, read, rows, save
+from label_files import classify
+from label_server import ROOT, serving, stock_app
+from multirater.simulation.phantoms import phantom
+
+pytestmark = pytest.mark.slow
+TILTED = nib.affines.from_matvec(Rotation.from_euler("xyz", [10, 5, 200], degrees=True).as_matrix(), [4, 5, 6])
+
+
+def studies(folder, count):
+    """Images in a folder, and their masks by name."""
+    rng, masks = np.random.default_rng(7), {}
+    for index in range(count):
+        image, masks[f"s{index}"] = phantom(rng, (32, 32))
+        save(folder / f"s{index}.nii.gz", image + rng.normal(0, 12 * (index == 2), image.shape).astype(np.float32))
+    return masks
+
+
+@pytest.fixture(scope="module")
+def stock(archives, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stock")
+    studies(folder / "studies", 4)
+    with stock_app(archives.values(), folder / "studies", folder) as server:
+        yield server
+
+
+def test_all_bundles_load_together(stock, archives):
+    models = stock.call("GET", "/info/").json()["models"]
+    assert models.keys() == archives.keys()
+    assert models["omba_unet_liver3d"]["labels"] == {"liver": 1, "tumour": 2}
+    assert models["mine"]["config"]["map"][-2:] == ["rater_eroded", "rater_unchanged"]
+
+
+def test_a_volume_comes_back_as_the_command_writes_it(stock, tmp_path):
+    volume, affine = abdomen()
+    scan = save(tmp_path / "scan.nii.gz", volume.astype(np.int16), TILTED @ affine)
+    written = infer(LIVER, scan, tmp_path / "out", draws=9) / "scan"
+    for name in ("consensus", "rater_eroded"):
+        liver, tumour = (read(written / structure / f"{name}.nii.gz") for structure in ("liver", "tumour"))
+        answer, said = stock.infer("omba_unet_liver3d", scan, draws=9, **({} if name == "consensus" else {"map": name}))
+        assert liver.any()
+        assert np.array_equal(read(answer), np.maximum(liver, 2 * tumour))
+    np.testing.assert_allclose(nib.load(answer).affine, nib.load(scan).affine, atol=1e-4)
+    assert said["structures"]["liver"]["volumes"] == read(written / "liver/summary.json")["volumes"]
+    answer, said = stock.infer("omba_unet_liver3d", scan, draws="9", map="epistemic", structure="liver")
+    np.testing.assert_allclose(read(answer) / said["scale"], read(written / "liver/epistemic.nii.gz"), atol=0.51 / 1020)
+
+
+@pytest.mark.parametrize("name", ["slice.png", "flat.nii.gz", "thin.nii.gz"])
+@pytest.mark.parametrize("bundle", [QUBIQ, LIDC, PROB, None], ids=lambda bundle: bundle.name if bundle else "mine")
+def test_a_slice_comes_back_as_the_command_writes_it(stock, trained, bundle, name, tmp_path):
+    bundle, image = bundle or trained, phantom(np.random.default_rng(0), (53, 40))[0].clip(0, 255).astype(np.uint8)
+    if bundle == QUBIQ:
+        image = ndimage.zoom(image, 3)
+    path = save(tmp_path / name, image[..., None] if name == "thin.nii.gz" else image, TILTED)
+    (written,) = infer(bundle, path, tmp_path / "out", draws=9).glob("*/probability.nii.gz")
+    answer, _ = stock.infer(bundle.name, path, map="probability", draws=9)
+    found = np.asarray(PIL.Image.open(answer)).T if name.endswith("png") else read(answer)
+    assert bundle == QUBIQ or found.any()
+    assert np.array_equal(found.squeeze(), (read(written).squeeze() * 255).round())
+    if not name.endswith("png"):
+        np.testing.assert_allclose(nib.load(answer).affine, TILTED, atol=1e-4)
+
+
+def test_a_digit_is_classified_as_by_the_command(stock, tmp_path):
+    digit = np.zeros((28, 28), np.uint8)
+    digit[7:21, 6:9], digit[18:21, 6:24] = 255, 255
+    (row,) = rows(classify(MNIST, path := save(tmp_path / "digit.png", digit), tmp_path / "out"))
+    answer, said = stock.infer("confusion_cnn_mnist", path)
+    assert said["label"] == row["label"] == "7"
+    assert said["probabilities"] == pytest.approx({str(k): float(row[f"p_{k}"]) for k in range(10)}, abs=1e-5)
+    assert np.array_equal(PIL.Image.open(answer), np.full((28, 28), 7))
+
+
+def test_weights_that_do_not_fit_give_no_answer(stock):
+    torch.save({"other": torch.zeros(1)}, stock.folder / "monaibundle/model/mine/models/wrong.pt")
+    with pytest.raises(requests.HTTPError):
+        stock.infer("mine", stock.folder / "studies/s0.nii.gz", model_filename="wrong.pt")
+    assert "expected weights that fit network_def" in (stock.folder / "server.log").read_text(encoding="utf-8")
+
+
+def test_training_on_unnamed_masks_learns_them_and_keeps_the_raters_apart(stock, trained, tmp_path):
+    masks = {name: np.roll(mask, 3, axis=0) for name, mask in studies(tmp_path / "copy", 4).items()}
+    for name, mask in masks.items():
+        stock.save_label(name, save(tmp_path / "label.nii.gz", mask[..., None]))
+
+    def outlines():
+        names = ("rater_eroded", "rater_unchanged", "rater_dilated")
+        return [
+            read(stock.infer("mine", stock.folder / "studies/s0.nii.gz", map=name)[0])[..., 0] > 0 for name in names
+        ]
+
+    before = outlines()
+    stock.finish("train", "mine", max_epochs=4, val_split=0)
+    after = outlines()
+    assert dice(after[1], masks["s0"] > 0) > dice(before[1], masks["s0"] > 0) + 0.05
+    assert (np.diff([own.sum() for own in after]) > 0.5 * np.diff([own.sum() for own in before])).all()
+    models = stock.folder / "monaibundle/model/mine/models"
+    assert (models / "model_before_label.pt").read_bytes() == (trained / "models/model.pt").read_bytes()
+
+
+@pytest.mark.parametrize("bundle", [LIDC, PROB], ids=lambda bundle: bundle.name)
+def test_the_shipped_weights_are_fine_tuned_not_replaced(stock, bundle, tmp_path):
+    for name, mask in studies(tmp_path / "copy", 4).items():
+        stock.save_label(name, save(tmp_path / "label.nii.gz", mask))
+    stock.finish("train", bundle.name, max_epochs=1)
+    before, after = (
+        torch.load(root / "models/model.pt") for root in (bundle, stock.folder / "monaibundle/model" / bundle.name)
+    )
+    assert 0 < max((before[name] - after[name]).abs().max() for name in before) < 0.05
+
+
+def test_our_app_serves_the_most_unsure_and_trains_on_every_annotator(trained, tmp_path):
+    masks, untouched = studies(tmp_path / "studies", 5), contents(trained)
+    arguments = ["-m", "label_app", "--studies", "studies", "--bundles", trained, "omba_unet_lidc"]
+    with serving(arguments, tmp_path, PYTHONPATH=f"{ROOT / 'shared'}:{ROOT / 'tools'}") as server:
+        assert "host = 127.0.0.1" in (tmp_path / "server.log").read_text(encoding="utf-8")
+        server.finish("scoring", "epistemic")
+        written = infer(trained, tmp_path / "studies", tmp_path / "out", draws=50)
+        ranked = sorted(masks, key=lambda name: -read(written / name / "summary.json")["epistemic"])
+
+        def next_for(annotator):
+            return server.call("POST", "/activelearning/epistemic", json={"client_id": annotator}).json().get("id")
+
+        assert [next_for("Ann"), next_for("Ann"), next_for("../$bo")] == [*ranked[:2], ranked[0]]
+        for name, mask in masks.items():
+            for annotator, change in (("Ann", ndimage.binary_erosion), ("../$bo", ndimage.binary_dilation)):
+                server.save_label(
+                    name, save(tmp_path / "label.nii.gz", change(mask).astype(np.uint8)), client_id=annotator
+                )
+        assert (next_for("ann"), next_for("Cy")) == (None, ranked[0])
+        server.finish("train", "mine", max_epochs=3, val_split=0)
+        ann, bo = (
+            read(server.infer("mine", tmp_path / "studies/s0.nii.gz", map=f"rater_{own}")[0]).sum()
+            for own in ("ann", "../$bo")
+        )
+        assert 0 < ann < masks["s0"].sum() < bo
+
+        ball = np.linalg.norm((np.indices((160, 150, 12)).T - [30, 110, 6]) * [0.7, 0.7, 2.5], axis=-1).T < 6
+        noise = np.random.default_rng(0).normal(0, 20, ball.shape)
+        scan = save(tmp_path / "ct.nii.gz", (850 * ball - 850 + noise).astype(np.int16), np.diag([-0.7, -0.7, 2.5, 1]))
+        assert dice(read(server.infer("omba_unet_lidc", scan, foreground=[[32, 109, 6]])[0]) > 0, ball) > 0.75
+    assert contents(trained) == untouched
+    assert multirater.load(tmp_path / "label_work/model/mine/1").plan.raters == ["../$bo", "ann"]
+
+
+def test_our_app_does_not_start_on_weights_that_do_not_fit(trained, tmp_path):
+    torch.save({"other": torch.zeros(1)}, shutil.copytree(trained, tmp_path / "broken") / "models/model.pt")
+    arguments, paths = (
+        ["-m", "label_app", "--studies", ".", "--bundles", "broken"],
+        f"{ROOT / 'shared'}:{ROOT / 'tools'}",
+    )
+    with pytest.raises(RuntimeError, match="expected weights that fit"), serving(arguments, tmp_path, PYTHONPATH=paths):
+        pass

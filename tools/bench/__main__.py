@@ -1,0 +1,34 @@
+"""Times each group, and rewrites its table in docs/speed.md. Nothing else should be running."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from multirater.errors import one_line_errors
+from results.pages import data_folder, markdown, write_table
+
+from .labels import fusion, reports
+from .slices import commands, python
+from .steps import training
+from .volumes import ct, scale
+
+GROUPS = {group.__name__: group for group in (python, commands, ct, scale, training, fusion, reports)}
+
+
+def main() -> None:
+    """Read the command line and run."""
+    parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
+    for name in parser.parse_args().only:
+        with tempfile.TemporaryDirectory() as scratch:
+            rows = list(GROUPS[name](data_folder(), Path(scratch)))
+        columns = 5 if any(own[2] for own in rows) else 2
+        headings = ["Work", "Time, peak memory", "Baseline", "Its time, peak memory", "Speed-up"]
+        write_table("speed.md", name, markdown(headings[:columns], (own[:columns] for own in rows)))
+
+
+if __name__ == "__main__":
+    with one_line_errors():
+        main()

@@ -1,0 +1,123 @@
+"""2D prediction, through Python, the bundle command and MONAI Label."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai.bundle import ConfigParser
+
+from label_server import stock_app
+from multirater.bundle import OMBAUNet, folded
+from multirater.data.layouts import find_cases
+from multirater.model import Model
+from results.experiments import LIDC, MNIST, QUBIQ
+from results.probes import all_maps, median_seconds, some_images
+from zoo.package import package
+
+from .measure import Cost, apart, bundle_command, call, command, multirater_command, row
+
+DRAWS, SOME, MANY = 50, 20, 1000
+Work = Callable[[], Any]
+
+
+def _paper_network(**changes: Any) -> OMBAUNet:
+    overlay = ConfigParser.load_config_file(LIDC / "configs/paper.yaml")
+    own = {key.partition("#")[2]: value for key, value in overlay.items() if key.startswith("network_def#")}
+    return folded(OMBAUNet(2, 1, 1, 4, **(own | changes)))
+
+
+def _ensemble() -> Work:
+    return partial(_paper_network(attention=False, bayesian=(), shared_encoder=False), torch.randn(1, 1, 128, 128))
+
+
+def _predictions(bundle: Path, dataset: Path, count: int, **options: Any) -> Work:
+    model, images = Model(bundle), some_images(dataset, count)
+    return lambda: [all_maps(model, image, **options) for image in images]
+
+
+def _passes(bundle: Path, dataset: Path, count: int) -> Work:
+    model = Model(bundle)
+    tensors = [model.plan.prepare(model.read(image))[0][None] for image in some_images(dataset, count)]
+    return lambda: [model.network(tensor).sum() for tensor in tensors for _ in range(DRAWS)]
+
+
+def python(data: Path, scratch: Path) -> Iterator[list[str]]:
+    """Fifty draws and all four maps, per image."""
+    lidc, kidney, ensemble = data / "lidc/test", data / "qubiq/kidney/Validation", call(_ensemble)
+    paper = scratch / "paper"
+    bundle_command(
+        LIDC, ["train.json", "paper.yaml"], data / "lidc/val", paper, "--epochs", 1, "--val_fraction", 0, "--field", 48
+    )
+    cases = [
+        ("`omba_unet_lidc`, 128²", LIDC, lidc, SOME, "One float32 pass of four U-Nets of the paper's widths", ensemble),
+        (
+            "`omba_unet_qubiq`, 497²",
+            QUBIQ,
+            kidney,
+            3,
+            "50 float32 passes",
+            call(partial(_passes, QUBIQ, kidney, 3), 3, 1).each(3),
+        ),
+        (
+            "`paper.yaml`, 128²",
+            paper,
+            lidc,
+            2,
+            "50 float32 passes",
+            call(partial(_passes, paper, lidc, 2), 1, 0).each(2),
+        ),
+    ]
+    for title, bundle, dataset, count, baseline, theirs in cases:
+        for name, options in {"bfloat16": {}, "float32": {"amp": False}, "bfloat16, `exact`": {"exact": True}}.items():
+            ours = call(
+                partial(_predictions, bundle, dataset, count, **options), *((1, 0) if bundle == paper else (3, 1))
+            )
+            yield row(f"{title}, {name}", ours.each(count), baseline, theirs)
+
+
+def _network_alone(dataset: Path) -> Work:
+    model = Model(LIDC)
+    prepared = [model.plan.prepare(model.read(image)) for image in some_images(dataset, MANY)]
+    return lambda: [model.inferer(tensor[None], model.network, [grid]) for tensor, grid in prepared]
+
+
+def _through_label(archive: Path, images: list[Path], folder: Path) -> Cost:
+    with stock_app([archive], folder / "studies", folder) as server:
+        return Cost(median_seconds(lambda: [server.infer(LIDC.name, image) for image in images], 3, 1) / len(images), 0)
+
+
+def commands(data: Path, scratch: Path) -> Iterator[list[str]]:
+    """Whole processes, and a request to MONAI Label."""
+    (scans := scratch / "slices").mkdir()
+    for index, case in enumerate(find_cases(data / "lidc/test")[:MANY]):
+        shutil.copy(case.images[0], scans / f"{index}.png")
+    one = bundle_command(LIDC, ["inference.json"], scans / "0.png", scratch / "one", repeats=5)
+    yield row("The bundle command, one slice", one, "`import monai`", command("-c", "import monai", repeats=5))
+    many, alone = (
+        bundle_command(LIDC, ["inference.json"], scans, scratch / "many"),
+        call(partial(_network_alone, scans), 1, 0),
+    )
+    yield row("The bundle command, 1,000 slices", many, "Our own network time", alone)
+    yield row(
+        "The same, less its start-up", Cost(many.seconds - one.seconds, many.memory), "Our own network time", alone
+    )
+    yield row(
+        "Classifying 10,000 digits", bundle_command(MNIST, ["inference.json"], data / "mnist", scratch / "digits")
+    )
+    images = [scans / f"{index}.png" for index in np.linspace(0, MANY - 1, SOME).astype(int)]
+    archive = apart(partial(package, LIDC, scratch / "dist"))
+    yield row(
+        "A slice through MONAI Label",
+        _through_label(archive, images, scratch),
+        "Our own network time",
+        alone.each(MANY),
+    )
+    yield row(
+        "`multirater --help`", multirater_command("--help", repeats=9), "Bare Python", command("-c", "", repeats=9)
+    )

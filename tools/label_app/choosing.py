@@ -1,0 +1,74 @@
+"""Active learning: scoring each image by how unsure the model is, and serving the highest next."""
+
+from __future__ import annotations
+
+import logging
+import time
+from typing import Any
+
+import torch
+from monailabel.interfaces.tasks.scoring import ScoringMethod
+from monailabel.interfaces.tasks.strategy import Strategy
+
+from multirater.errors import InputError
+
+from .annotators import AnnotatorDatastore, tag_of
+from .models import Inference
+
+logger = logging.getLogger(__name__)
+
+SCORE, SCORED_BY, SERVED = "epistemic", "epistemic_model", "epistemic_served"
+HELD_FOR = 3600  # seconds for which an image that was served and not labelled goes to the back
+
+
+class Scoring(ScoringMethod):
+    """Stores each image's ``epistemic`` score; for a classifier, its entropy. Label restarts this often."""
+
+    def __init__(self, inference: Inference) -> None:
+        super().__init__("How much the model's weight draws differ on each image")
+        self.inference = inference
+
+    def __call__(self, request: dict[str, Any], datastore: AnnotatorDatastore) -> dict[str, int]:
+        latest = self.inference.versions.latest
+        model = f"{latest.parent.name}/{latest.name}/{(latest / 'models/model.pt').stat().st_mtime_ns}"
+        images = [image for image in datastore.list_images() if datastore.get_image_info(image).get(SCORED_BY) != model]
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # annotators' requests come first
+        try:
+            for image in images:
+                datastore.update_image_info(
+                    image, {SCORE: self._score(datastore.get_image_uri(image)), SCORED_BY: model}
+                )
+        finally:
+            torch.set_num_threads(threads)
+        return {"scored": len(images)}
+
+    def _score(self, path: str) -> float:
+        try:
+            result = self.inference({"image": path, "skip_writer": True, "logging": "ERROR"})[1]["result"]
+        except InputError as error:
+            logger.warning("Not scored, and served last: %s", error)
+            return -1.0
+        return float(result.get("epistemic", result.get("entropy")))
+
+
+class MostUnsure(Strategy):
+    """The highest score among the images that the asking annotator has not labelled; with no name, that nobody has."""
+
+    def __init__(self) -> None:
+        super().__init__("The image on which the model is most unsure")
+
+    def __call__(self, request: dict[str, Any], datastore: AnnotatorDatastore) -> dict[str, Any] | None:
+        tag = tag_of(request.get("client_id"))
+        done = tag if request.get("client_id") else "final"
+        images = [image for image in datastore.list_images() if done not in datastore.get_labels_by_image_id(image)]
+        infos, now = {image: datastore.get_image_info(image) for image in images}, time.time()
+
+        def rank(image: str) -> tuple[float, bool, float]:
+            served = infos[image].get(SERVED, {}).get(tag, 0)
+            return served if now - served < HELD_FOR else 0, SCORE not in infos[image], -infos[image].get(SCORE, 0)
+
+        if (chosen := min(images, key=rank, default=None)) is None:
+            return None
+        datastore.update_image_info(chosen, {SERVED: infos[chosen].get(SERVED, {}) | {tag: now}})
+        return {"id": chosen, SCORE: infos[chosen].get(SCORE)}

@@ -1,0 +1,32 @@
+"""The tables in docs/, and the data that they are measured on."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from multirater.errors import InputError
+from multirater.shipped import BUNDLES
+
+
+def data_folder() -> Path:
+    """Where the real data lies."""
+    if "MULTIRATER_DATA" not in os.environ:
+        raise InputError("MULTIRATER_DATA: expected the folder that holds lidc/, mnist/ and so on, found no variable")
+    return Path(os.environ["MULTIRATER_DATA"]).resolve()
+
+
+def markdown(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A table."""
+    return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows])
+
+
+def write_table(page: str, name: str, table: str) -> None:
+    """Replace what lies between ``<!-- name -->`` and the next ``<!-- end -->``."""
+    path, between = BUNDLES.parent / "docs" / page, f"(?s)(<!-- {name} -->\n).*?(?=<!-- end -->)"
+    text, count = re.subn(between, lambda at: f"{at[1]}\n{table}\n\n", path.read_text(encoding="utf-8"))
+    if count != 1:
+        raise InputError(f"{path}: expected one place for the table {name}, found {count}")
+    path.write_text(text, encoding="utf-8")

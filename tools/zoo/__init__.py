@@ -1,0 +1,1 @@
+"""Packages bundles for the MONAI Model Zoo. Run it with ``make package``."""
