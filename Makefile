@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+DEV := .venv/.developing
 PEERS := .venv-peers/.installed
 LABEL := .venv-label/.installed
 
@@ -10,11 +11,15 @@ install: $(READY)
 
 $(READY): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -r requirements.txt -e ".[dev]"
+	$(BIN)/python -m pip install --quiet -c requirements.txt torch -e ".[dicom-seg]"
+	touch $@
+
+$(DEV): $(READY)
+	$(BIN)/python -m pip install --quiet -c requirements.txt -e ".[dev]"
 	touch $@
 
 # What we are measured against. It sees .venv's packages, and keeps its own out of there: they slow MONAI's import.
-$(PEERS): tools/requirements-peers.txt $(READY)
+$(PEERS): tools/requirements-peers.txt $(DEV)
 	$(PYTHON) -m venv .venv-peers
 	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
 		> "$$(.venv-peers/bin/python -c 'import site; print(site.getsitepackages()[0])')/project.pth"
@@ -31,20 +36,20 @@ $(LABEL): tools/requirements-label.txt
 demo: $(READY)
 	$(BIN)/multirater demo
 
-test: $(READY)
+test: $(DEV)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 -m "not slow"
 
 # The wheel, the archives and MONAI Label, each in an environment of its own; killed processes; a real browser.
-test-slow: $(READY) $(LABEL)
+test-slow: $(DEV) $(LABEL)
 	$(BIN)/python -m pytest -q -m slow
 
-lint: $(READY)
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 # The shipped bundles, or ARGS=MINE for your own; see docs/sharing.md.
-package: $(READY)
+package: $(DEV)
 	PYTHONPATH=tools $(BIN)/python -m zoo $(ARGS)
 
 # ARGS="--studies SCANS --bundles omba_unet_liver3d"; see docs/monai-label.md.

@@ -10,6 +10,7 @@ import PIL.Image
 from monai.bundle import run
 from scipy import ndimage
 
+from dicom_files import AFFINE
 from multirater.data.geometry import whole
 from multirater.inference.prediction import Prediction, Sampling, Voxels
 from multirater.inference.tally import Tally
@@ -75,12 +76,12 @@ def abdomen():
     """Something that the liver weights respond to, and that is unlike their training scans."""
     rng = np.random.default_rng(1)
     x, y, z = np.indices((72, 64, 24)) - np.array([36, 32, 12])[:, None, None, None]
-    volume = np.where(np.hypot(x / 35, y / 28) < 1, -80.0, -1000)
-    volume[np.sqrt(((x + 13) / 18) ** 2 + (y / 20) ** 2 + (z / 11) ** 2) < 1] = 110
-    volume[np.sqrt((x + 14) ** 2 + y**2 + 2 * z**2) < 5] = 50
-    return (ndimage.gaussian_filter(volume, 0.6) + rng.normal(0, 8, x.shape)).round().clip(-1024), np.diag(
-        [5, 6.5, 2.4, 1]
-    )
+    body = np.hypot(x / 35, y / 28)
+    volume = np.select([body < 0.88, body < 0.97, body < 1], [-80.0, 50, -80], -1000)
+    volume[(np.linalg.norm([(x + 17) / 22, y / 24, (z - 3) / 14], axis=0) < 1) & (body < 0.86)] = 110
+    volume[np.hypot(x, y - 17) < 4], volume[np.linalg.norm([x + 17, y, 1.4 * z], axis=0) < 5] = 400, 50
+    volume = ndimage.gaussian_filter(volume, 0.6) + rng.normal(0, 8, x.shape)
+    return volume.round().clip(-1024), AFFINE @ np.diag([5, 6.5, 2.4, 1])
 
 
 def lidc_slices(root, patients=4, slices=2, size=32, seed=0):

@@ -1,20 +1,24 @@
 """The shipped bundles, and one that the first release trained, as MONAI and users meet them."""
 
 import re
+import shutil
 from pathlib import Path
 
 import monai.bundle
 import numpy as np
 import pytest
 import torch
+from monai.data import MetaTensor
 
 import multirater
-from files import LIDC, PROB, QUBIQ, case_folders, evaluate, infer, read, save, train
+from files import LIDC, LIVER, MNIST, PROB, QUBIQ, case_folders, evaluate, infer, lidc_slices, read, rows, save, train
+from label_files import classify, train_classifier, vector_table
 from multirater.cli import main
 from multirater.errors import InputError
 
-SHIPPED = pytest.mark.parametrize("bundle", [QUBIQ, LIDC, PROB], ids=lambda bundle: bundle.name)
+SHIPPED = pytest.mark.parametrize("bundle", [QUBIQ, LIDC, PROB, LIVER, MNIST], ids=lambda bundle: bundle.name)
 FROZEN = Path(__file__).parent / "frozen" / "format_1"
+TINY = {"network_def#channels": [4, 4], "network_def#skip_channels": [4, 4]}
 OWN = {
     "plan",
     "network_def",
@@ -24,6 +28,8 @@ OWN = {
     "learning_rate",
     "raters",
     "field",
+    "region",
+    "working_size",
     "augmentation",
     "loss",
 }
@@ -36,21 +42,33 @@ def config(bundle, name):
 def common_part(bundle, name):
     part = {key: value for key, value in config(bundle, name).items() if key not in OWN}
     if name == "train":
-        del part["optimizer"]["weight_decay"], part["validate"]["inferer"]["draws"]
+        del (
+            part["optimizer"]["weight_decay"],
+            part["validate"]["inferer"]["draws"],
+            part["validate"]["dataloader"]["batch_size"],
+        )
     return part
 
 
-@pytest.mark.parametrize("bundle", [LIDC, PROB], ids=lambda bundle: bundle.name)
-@pytest.mark.parametrize("name", ["train", "inference", "evaluate"])
+@pytest.mark.parametrize("bundle", [LIDC, PROB, LIVER], ids=lambda bundle: bundle.name)
+@pytest.mark.parametrize("name", ["train", "inference", "evaluate", "multi_gpu_train"])
 def test_the_common_parts_of_the_configs_are_in_step(bundle, name):
     assert common_part(bundle, name) == common_part(QUBIQ, name)
+
+
+def test_the_classifier_is_wired_like_the_others():
+    ours, theirs = config(MNIST, "train"), config(QUBIQ, "train")
+    assert all(ours[key] == theirs[key] for key in ("imports", "device", "bundle_root", "optimizer", "lr_scheduler"))
+    assert [own for own in ours["train"]["handlers"] if "Align" not in own["_target_"]] == theirs["train"]["handlers"]
+    assert ours["train"]["trainer"] | {"prepare_batch": 0} == theirs["train"]["trainer"] | {"prepare_batch": 0}
+    assert config(MNIST, "multi_gpu_train") == config(QUBIQ, "multi_gpu_train")
 
 
 @SHIPPED
 def test_a_bundle_describes_itself_alike_everywhere(bundle):
     training, inference, metadata = (config(bundle, name) for name in ("train", "inference", "metadata"))
     assert training["network_def"] == inference["network_def"]
-    assert training["plan"] == inference["plan"] == {"_target_": "multirater.bundle.stored_plan", **metadata["plan"]}
+    assert training["plan"] == inference["plan"] == {"_target_": training["plan"]["_target_"], **metadata["plan"]}
     assert (bundle / "models/model.pt").stat().st_size <= 8_000_000
     assert all((bundle / name).stat().st_size for name in ("LICENSE", "docs/README.md", "docs/data_license.txt"))
 
@@ -71,7 +89,8 @@ def test_the_metadata_fits_the_network(bundle, monkeypatch):
     monkeypatch.syspath_prepend(bundle)
     network = monai.bundle.ConfigParser(config(bundle, "inference")).get_parsed_content("network_def").eval()
     formats = config(bundle, "metadata")["network_data_format"]
-    output = network(torch.zeros(1, formats["inputs"]["image"]["num_channels"], 20, 20))
+    image = formats["inputs"]["image"]
+    output = network(torch.zeros(1, image["num_channels"], *[20] * len(image["spatial_shape"])))
     assert output.shape[1] == formats["outputs"]["pred"]["num_channels"]
 
 
@@ -106,6 +125,40 @@ def test_a_bundle_of_format_1_still_predicts_evaluates_and_trains(tmp_path):
     data = case_folders(tmp_path / "data")
     assert evaluate(FROZEN, data, tmp_path / "scores")["qubiq_dice"] == pytest.approx(0.636, abs=0.01)
     assert multirater.load(train(data, tmp_path / "tuned", FROZEN, finetune=True)).plan.raters[0] == "dilated"
+
+
+def test_an_unfinished_run_of_the_first_release_resumes(tmp_path, caplog):
+    folder = shutil.copytree(FROZEN.with_name("unfinished_1"), tmp_path / "mine")
+    with caplog.at_level("INFO"):
+        train(case_folders(tmp_path / "data"), folder, epochs=2, **TINY)
+    assert "Resuming after epoch 1" in caplog.text
+    assert read(folder / "training/run.json")["finished"]
+
+
+def test_bundles_of_format_2_still_predict_and_train(tmp_path):
+    volumes, classes = FROZEN.with_name("format_2"), FROZEN.with_name("format_2_classes")
+    data = case_folders(tmp_path / "data", 2, (20, 20, 16))
+    assert evaluate(volumes, data, tmp_path / "scores", amp=False, split="all")["qubiq_dice"] == pytest.approx(
+        0.828, abs=0.01
+    )
+    assert multirater.load(train(data, tmp_path / "tuned", volumes, finetune=True)).plan.spatial_dims == 3
+    table = vector_table(tmp_path / "vectors", {"a": 0.9, "b": 0.8}, count=40)
+    assert [row["label"] for row in rows(classify(classes, table, tmp_path / "out"))][:9] == [
+        row["truth"] for row in rows(table)
+    ][:9]
+    assert multirater.load(
+        train_classifier(table, tmp_path / "again", bundle=classes, finetune=True, epochs=1)
+    ).plan.raters == ["a", "b"]
+
+
+def test_a_scan_is_turned_to_lie_as_training_images_without_geometry_did(tmp_path):
+    pixels, model = np.random.default_rng(0).integers(-200, 300, (40, 30)), multirater.load(QUBIQ)
+    stored, scan = model.read(pixels), model.read(MetaTensor(pixels[::-1].copy(), affine=np.diag([-0.7, -0.7, 1, 1])))
+    assert torch.equal(model.plan.prepare(scan)[0], model.plan.prepare(stored)[0])
+    pictures = lidc_slices(tmp_path / "data")
+    model, path = multirater.load(train(pictures, tmp_path / "mine", **TINY)), next(pictures.rglob("images/*.png"))
+    scan = MetaTensor(model.read(path).voxels[0, ..., 0].copy(), affine=np.diag([-0.7, -0.7, 1, 1]))
+    assert torch.equal(model.plan.prepare(model.read(scan))[0], model.plan.prepare(model.read(path))[0])
 
 
 def test_the_kidney_weights_score_as_documented(real_data, tmp_path):

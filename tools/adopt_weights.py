@@ -14,12 +14,17 @@ from multirater.weights import WEIGHTS
 
 
 def adopt(trained: Path, shipped: Path) -> None:
-    """Copy the weights, the fingerprints of their training images, and the plan that they were trained under."""
+    """Copy the weights, the fingerprints of their training images, and the plan that they were trained under.
+
+    The shipped plan keeps its ``facing``, which files without geometry cannot tell.
+    """
     for name in ("train.json", "inference.json", "metadata.json"):
         new, old = (json.loads((bundle / "configs" / name).read_bytes()) for bundle in (trained, shipped))
         if new.get("network_def") != old.get("network_def"):
             raise InputError(f"{trained}: expected the network_def of {shipped.name}, found another")
-        write_whole(shipped / "configs" / name, json_bytes(old | {"plan": new["plan"]}))
+        write_whole(
+            shipped / "configs" / name, json_bytes(old | {"plan": new["plan"] | {"facing": old["plan"]["facing"]}})
+        )
     for file in (WEIGHTS, FINGERPRINTS):
         write_whole(shipped / file, (trained / file).read_bytes())
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .model import Model
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def load(bundle: str | Path, device: str | None = None) -> Model:

@@ -158,7 +158,7 @@ def test_points_find_their_nodules_and_stop_where_they_end(chest, tmp_path):
     assert dice(consensus[:85], balls[0][:85]) > 0.75
     assert dice(consensus[85:], balls[1][85:]) > 0.8
     reached = np.flatnonzero(read(folder / "probability.nii.gz")[:85].any(axis=(0, 1)))
-    assert (reached.min(), reached.max() <= 12) == (6, True)  # the ball spans 6 to 10, and the vessel goes on to 23
+    assert reached.tolist() == [*range(6, 12)]  # the ball spans 6 to 10, and the vessel goes on to 23
 
     markups = {
         "markups": [

@@ -18,7 +18,7 @@ from label_server import ROOT, serving, stock_app
 from multirater.simulation.phantoms import phantom
 
 pytestmark = pytest.mark.slow
-TILTED = nib.affines.from_matvec(Rotation.from_euler("xyz", [10, 5, 200], degrees=True).as_matrix(), [4, 5, 6])
+TILTED = nib.affines.from_matvec(Rotation.from_euler("xyz", [10, 5, 8], degrees=True).as_matrix(), [4, 5, 6])
 
 
 def studies(folder, count):
@@ -90,6 +90,7 @@ def test_weights_that_do_not_fit_give_no_answer(stock):
     torch.save({"other": torch.zeros(1)}, stock.folder / "monaibundle/model/mine/models/wrong.pt")
     with pytest.raises(requests.HTTPError):
         stock.infer("mine", stock.folder / "studies/s0.nii.gz", model_filename="wrong.pt")
+    stock.call("GET", "/info/")  # the error is logged after it is answered
     assert "expected weights that fit network_def" in (stock.folder / "server.log").read_text(encoding="utf-8")
 
 

@@ -47,6 +47,7 @@ class Training(TrainTask):
             "epoch_size": int(chosen["epoch_size"]),
             "val_fraction": float(chosen["val_split"]),
             "learning_rate": RATE,
+            "train#handlers#3#board": False,  # Label's environment has no TensorBoard
         }
         return [sys.executable, "-m", "monai.bundle", "run", *(f"--{name}={value}" for name, value in settings.items())]
 

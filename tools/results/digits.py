@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from multirater.fusion.annotators import entropy
 from multirater.simulation.annotators import Crowd, corrupted
 
 from .classifiers import Trial, accuracy, chances, in_parallel
+from .experiments import MNIST
 from .pages import markdown
 
 SMALL = {"crowd#images": 10_000, "epochs": 4}
@@ -55,6 +57,7 @@ def mnist(data: Path, runs: Path, jobs: int) -> dict[str, str]:
     """The default recipe on all 60,000 digits. The first of these is the shipped bundle."""
     trials = {labels: _trial(data, runs, [], {"crowd#labels": labels}) for labels in ("all", "one")}
     in_parallel([trial.train for trial in trials.values()], jobs)
+    shutil.copy(trials["all"].folder / "confusion.png", MNIST / "docs/scores.png")
     rows = []
     for labels, trial in trials.items():
         ranked, curated = trial.table("raters.csv"), trial.table("labels.csv").sort_values("image")["label"]

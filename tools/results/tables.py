@@ -13,6 +13,7 @@ from multirater.reports.scores import METRICS
 from multirater.reports.summary import patient_intervals
 from multirater.weights import load_tensors
 
+from .cards import write_scores_plot
 from .experiments import LIDC, SYSTEMS
 from .jobs import Job
 from .pages import markdown
@@ -87,6 +88,8 @@ def tables(experiment: str, jobs: Sequence[Job], data: Path) -> dict[str, str]:
         made["lidc_differences"] = _differences(jobs)
         made["lidc_cost"] = markdown(["System", "Parameters", "50 draws"], (_cost(j, image) for j in jobs))
     if experiment == "shipped":
+        for job in jobs:
+            write_scores_plot(job)
         made["uncertainty"] = _uncertainty(jobs[1:])
         made["unfamiliar"] = _unfamiliar(data)
     return made

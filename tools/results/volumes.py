@@ -9,6 +9,7 @@ import numpy as np
 from multirater.model import Model
 from multirater.simulation.raters import simulate
 
+from .cards import write_scores_plot
 from .experiments import LIVER
 from .jobs import Job
 from .nodules import point_rows, stacked_scores
@@ -43,6 +44,7 @@ def liver(data: Path, runs: Path, jobs: int) -> dict[str, str]:
     simulate(data / "lits", runs / "liver/data")
     job = Job("", runs / "liver/shipped", LIVER, None, runs / "liver/data")
     job.run()
+    write_scores_plot(job)
     rows = [
         [
             str(name).capitalize(),

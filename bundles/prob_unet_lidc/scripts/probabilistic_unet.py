@@ -47,10 +47,11 @@ class GaussianEncoder(nn.Module):
         super().__init__()
         self.encoder = Encoder(spatial_dims, in_channels, channels, convs)
         self.moments = nn.Linear(channels[-1], 2 * latents)
+        self.bound = LOG_SCALE_BOUND
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_scale = self.moments(self.encoder(image)[-1][0].flatten(1, -2).mean(dim=1)).float().chunk(2, dim=1)
-        return mean, (LOG_SCALE_BOUND * torch.tanh(log_scale / LOG_SCALE_BOUND)).exp()  # unbounded, it overflows
+        return mean, (self.bound * torch.tanh(log_scale / self.bound)).exp()  # unbounded, it overflows
 
 
 class Latent(Stochastic):
@@ -109,6 +110,7 @@ class ProbabilisticUNet(Segmenter):
     def decode(self, features: list[Tensor]) -> Tensor:
         return self._combine(features[0], self.sample(features[1], features[2]))
 
+    @torch.jit.unused
     def propose(self, image: Tensor, labels: Labels) -> Reconstruction:
         target = one_rater(labels)
         features, *prior = self.encode(image)

@@ -18,11 +18,12 @@ from .image import Image, is_placed
 SLAB = 2**22  # voxels of a volume that are held as floats at once
 
 
-def _orientation(affine: np.ndarray | None) -> tuple[list[int], list[int]]:
-    """The stored axes in the order of R, A and S, and those that run the other way."""
+def _orientation(affine: np.ndarray | None, facing: str = "RAS") -> tuple[list[int], list[int]]:
+    """The stored axes in the order of R, A and S, and those that run against ``facing``."""
     if affine is None:
         return [0, 1, 2], []
     towards, sense = nib.io_orientation(affine).T
+    sense *= [1 if facing[int(axis)] in "RAS" else -1 for axis in towards]
     return np.argsort(towards).tolist(), np.flatnonzero(sense < 0).tolist()
 
 
@@ -47,12 +48,14 @@ class Grid:
 
     Attributes:
         shape, affine: as the image's file has them.
+        facing: the side of the patient towards which each upright axis runs.
     """
 
     shape: tuple[int, ...]
     affine: np.ndarray | None
     field: tuple[slice, ...]
     working: tuple[int, ...]
+    facing: str = "RAS"
 
     @classmethod
     def plain(cls, shape: tuple[int, ...]) -> Grid:
@@ -67,7 +70,7 @@ class Grid:
 
     def upright(self, voxel: np.ndarray) -> np.ndarray:
         """The place of a volume's stored voxel in `view`."""
-        order, backwards = _orientation(self.affine)
+        order, backwards = _orientation(self.affine, self.facing)
         along = [self.shape[axis] - 1 - voxel[axis] if axis in backwards else voxel[axis] for axis in order]
         return np.array(along) - [side.start for side in self.field]
 
@@ -81,14 +84,14 @@ class Grid:
 
     def view(self, stored: np.ndarray) -> np.ndarray:
         """A writable, upright view of the field in a ``(count, *shape)`` array."""
-        order, backwards = _orientation(self.affine)
+        order, backwards = _orientation(self.affine, self.facing)
         stored = stored if stored.ndim == 4 else stored[..., None]
         upright = np.flip(stored, tuple(axis + 1 for axis in backwards)).transpose(0, *(axis + 1 for axis in order))
         return (upright.squeeze(upright.shape.index(1, 1)) if len(self.field) == 2 else upright)[:, *self.field]
 
     def flat_indices(self, coordinates: Sequence[np.ndarray]) -> np.ndarray:
         """Where voxels of `view` lie in the stored array, laid out with its first axis fastest as NIfTI has it."""
-        order, backwards = _orientation(self.affine)
+        order, backwards = _orientation(self.affine, self.facing)
         shape = (*self.shape, 1)[:3]
         axes = [axis for axis in order if shape[axis] > 1 or len(self.field) == 3]
         flat = np.zeros((), np.int32)

@@ -13,7 +13,8 @@ from torch import Tensor
 from ..errors import InputError
 from .cases import MAX_RATERS, natural_key
 from .grid import Grid, upright_axes
-from .image import Image
+from .image import Image, is_placed
+from .images import PICTURES
 from .intensities import network_input, usual_channels
 from .structures import Structures, find_structures, raters_of
 from .survey import Surveyed
@@ -34,6 +35,7 @@ class Plan:
         shrink: how much coarser than that the network's grid is.
         window: the Hounsfield units that map to -1 and 1. None scales each image by its own percentiles.
         field: the network sees only a central square or cube of this many of its voxels across. None is everything.
+        facing: which way an image that has a direction is turned, to lie as the training images did.
     """
 
     spatial_dims: int
@@ -45,6 +47,7 @@ class Plan:
     shrink: float = 1.0
     window: Sequence[float] | None = None
     field: int | None = None
+    facing: str = "RAS"
 
     def can_learn_from(self, case: Surveyed) -> bool:
         """Whether some mask of the case shows one of the structures, by one of the raters."""
@@ -65,7 +68,7 @@ class Plan:
             )
         starts = (np.array(shape) - seen) // 2
         field = tuple(slice(start, start + size) for start, size in zip(starts.tolist(), seen.tolist(), strict=True))
-        return Grid(image.shape, image.affine, field, working)
+        return Grid(image.shape, image.affine, field, working, self.facing if is_placed(image.affine) else "RAS")
 
     def prepare(self, image: Image) -> tuple[Tensor, Grid]:
         """The network's ``(channels, *working)`` input."""
@@ -78,8 +81,10 @@ class Plan:
             raise InputError(f"finetune: expected images of {earlier.channels} channel(s), found {self.channels}")
         plan = replace(self, window=earlier.window) if self.window and earlier.window else self
         if (self.spacing is None) != (earlier.spacing is None):
-            return plan
-        return replace(plan, spacing=earlier.spacing, shrink=earlier.shrink)
+            return plan if self.spacing is None else replace(plan, facing=earlier.facing)
+        return replace(
+            plan, spacing=earlier.spacing, shrink=earlier.shrink, facing=earlier.facing if self.spacing else self.facing
+        )
 
     def describe(self) -> list[str]:
         """The plan in words, for the log and the model card."""
@@ -167,4 +172,5 @@ def derive_plan(
         shrink=shrink,
         window=_window(training) if is_ct else None,
         field=field,
+        facing="LPS" if all(case.case.images[0].name.lower().endswith(PICTURES) for case in training) else "RAS",
     )

@@ -29,7 +29,7 @@ def prepared(plan: Plan, source: Image) -> dict[str, Any]:
     if plan.window and source.voxels.dtype == np.uint8:
         logger.warning("%s has 8 bits, but this bundle expects Hounsfield units", source.source)
     if plan.spacing is None and is_placed(source.affine):
-        logger.warning("%s has a direction and spacing, but the training images had none to match", source.source)
+        logger.warning("%s has a spacing, but the training images had none, so sizes count in pixels", source.source)
     return {"source": source, "image": image, "grid": grid}
 
 

@@ -27,6 +27,7 @@ HYPOTHESES = 10
 RECENTRINGS = 4
 LEAST_SHARE = 0.25  # of raters, who would outline anything in a slice
 LEAST_CONTRAST = 0.25  # of the nodule's highest
+TAPER, TAPER_MM = 0.9, 2.0  # once below half of its widest, a nodule shrinks at least this much over this distance
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,15 +96,21 @@ class Follower:
             centre = found.outline.mean(axis=0)
         return found
 
-    def _continues(self, slices: Sequence[Slice], last: Slice, found: Slice) -> bool:
+    def _continues(self, slices: Sequence[Slice], side: Sequence[Slice], found: Slice) -> bool:
+        """Whether a slice is part of the nodule, given all its slices so far and those on this side of the point.
+
+        The network has hardly seen a slice beyond a nodule's end, and would go on to outline a vessel there.
+        """
         widest = max(slices, key=lambda own: len(own.outline))
         diameter = 2 * math.sqrt(len(widest.outline) * self.spacing[:2].prod() / math.pi)
-        regrows = len(last.outline) < len(widest.outline) / 2 and len(found.outline) > 1.5 * len(last.outline)
+        before = side[max(len(side) - math.ceil(TAPER_MM / self.spacing[2]), 0)]
+        past = (before.height - widest.height) * (found.height - before.height) > 0
+        tapering = past and len(before.outline) < len(widest.outline) / 2
         return bool(
             found.prediction.probability.max() >= LEAST_SHARE
-            and found.overlaps(last)
+            and found.overlaps(side[-1])
             and found.contrast >= LEAST_CONTRAST * max(own.contrast for own in slices)
-            and not regrows
+            and (not tapering or len(found.outline) < TAPER * len(before.outline))
             and abs(found.height - widest.height) * self.spacing[2] <= diameter
         )
 
@@ -115,12 +122,13 @@ class Follower:
             logger.warning("%s: no nodule was found there", point.source)
             return slices
         for step in (1, -1):
-            last = slices[0]
-            while 0 <= last.height + step < self.voxels.shape[2]:
-                found = self._crop(last.outline.mean(axis=0), last.height + step)
-                if not self._continues(slices, last, found):
+            side = slices[:1]
+            while 0 <= side[-1].height + step < self.voxels.shape[2]:
+                found = self._crop(side[-1].outline.mean(axis=0), side[-1].height + step)
+                if not self._continues(slices, side, found):
                     break
-                slices.append(last := found)
+                side.append(found)
+                slices.append(found)
         return slices
 
     def voxels_of(self, found: Slice, sampling: Sampling) -> Voxels:

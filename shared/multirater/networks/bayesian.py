@@ -17,14 +17,19 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
+def split_axis(tensor: Tensor, axis: int, outer: int, inner: int) -> Tensor:
+    """``unflatten``, which an ONNX export would tie to the size of its example."""
+    return tensor.reshape(list(tensor.shape[:axis]) + [outer, inner] + list(tensor.shape[axis + 1 :]))
+
+
 def to_images(features: Tensor) -> Tensor:
     """View ``(draws, batch, *spatial, channels)`` as a channels-last ``(draws * batch, channels, *spatial)``."""
-    return features.flatten(0, 1).movedim(-1, 1)
+    return features.flatten(0, 1).movedim(features.dim() - 2, 1)  # ONNX takes no negative axis here
 
 
 def to_draws(images: Tensor, draws: int) -> Tensor:
     """The inverse of `to_images`."""
-    return images.movedim(1, -1).unflatten(0, (draws, -1))
+    return split_axis(images.movedim(1, images.dim() - 1), 0, draws, -1)
 
 
 class Stochastic(nn.Module):
@@ -111,7 +116,7 @@ class Conv(nn.Module):
         return torch.cat([self._convolve(features[k % features.shape[0]][None], kernels[k]) for k in range(draws)])
 
     def _convolve(self, features: Tensor, kernel: Tensor) -> Tensor:
-        images, weight, padding = to_images(features), kernel.movedim(-1, 1), kernel.shape[1] // 2
+        images, weight, padding = to_images(features), kernel.movedim(kernel.dim() - 1, 1), kernel.shape[1] // 2
         if images.dim() == 4:
             return to_draws(F.conv2d(images, weight, self.bias, padding=padding), features.shape[0])
         return to_draws(F.conv3d(images, weight, self.bias, padding=padding), features.shape[0])

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..data.geometry import Box, grown, relative
-from .bayesian import BayesianConv, Conv, to_draws, to_images
+from .bayesian import BayesianConv, Conv, split_axis, to_draws, to_images
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -26,7 +26,7 @@ def pool(features: Tensor) -> Tensor:
     if features.dim() == 5:
         return to_draws(F.avg_pool2d(to_images(features), 2), features.shape[0])
     for axis in range(2, 5):  # on CPUs, avg_pool3d has no bfloat16 and takes ten times as long
-        even, odd = features.unflatten(axis, (-1, 2)).unbind(axis + 1)
+        even, odd = split_axis(features, axis, -1, 2).unbind(axis + 1)
         features = even + odd
     return features / 8
 

@@ -1,7 +1,5 @@
 """A classifier with a confusion matrix per annotator (Tanno et al., CVPR 2019)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The paper's simplest baseline: a U-Net that predicts the raters' mean map."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

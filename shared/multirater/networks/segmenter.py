@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from ..data.geometry import Box, cut
 from ..weights import watch_loading
-from .bayesian import weight_kl
+from .bayesian import split_axis, weight_kl
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,4 +104,4 @@ class Segmenter(nn.Module):
 
 def stack_heads(heads: list[Tensor], structures: int) -> Tensor:
     """Arrange ``(draws, batch, *spatial, structures * hypotheses)`` outputs as `Segmenter.decode` returns them."""
-    return torch.cat([head.movedim(-1, 2).unflatten(2, (structures, -1)) for head in heads], dim=3)
+    return torch.cat([split_axis(head.movedim(head.dim() - 1, 2), 2, structures, -1) for head in heads], dim=3)

@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from .. import processes
 from ..data.cases import Case, plain_name
 from ..data.geometry import grown, sizes, whole
+from ..data.grid import Grid
 from ..data.images import read_image
 from ..data.layouts import find_cases
 from ..data.plan import Plan
@@ -64,7 +65,12 @@ def _with_structures(plan: Plan, asked: Structures | None, cases: Sequence[Case]
 
 def _attention(network: OMBAUNet, item: dict[str, Any], centre: Sequence[int]) -> list[list[np.ndarray]]:
     """Per decoder, the image and each gate's coefficients, on the axial plane through an upright voxel."""
-    grid, image = item["grid"], item["image"]
+    grid = item["grid"]
+    against = [axis for axis, side in enumerate(grid.facing[: len(centre)]) if side not in "RAS"]
+    centre = [
+        Grid.of(item["source"]).working[axis] - 1 - at if axis in against else at for axis, at in enumerate(centre)
+    ]
+    image = item["image"]
     at = [
         (own - side.start) * n // (side.stop - side.start)
         for own, side, n in zip(centre, grid.field, grid.working, strict=True)
@@ -80,7 +86,7 @@ def _attention(network: OMBAUNet, item: dict[str, Any], centre: Sequence[int]) -
     )
     return [
         [
-            F.interpolate(own[None].float(), padded.shape[2:])[0, 0][plane].cpu().numpy()
+            F.interpolate(own[None].float(), padded.shape[2:])[0, 0][plane].flip(against).cpu().numpy()
             for own in (padded[:, 0], *gates)
         ]
         for gates in maps

@@ -1,0 +1,2 @@
+# The matrices without the trace penalty.
+loss#trace: 0.0
