@@ -3,8 +3,8 @@ import torch
 from torch.distributions import Normal, kl_divergence
 from torch.nn import functional as F
 
-from multirater.networks.bayesian import BayesianConv, gaussian_kl, hold_draws, to_draws, to_images, weight_kl
-from multirater.networks.blocks import folded
+from multirater.networks.bayesian import BayesianConv, Conv, gaussian_kl, hold_draws, to_draws, to_images, weight_kl
+from multirater.networks.blocks import folded, join, upsample
 from multirater.networks.omba_unet import OMBAUNet
 from multirater.networks.plain_unet import PlainUNet
 
@@ -97,3 +97,10 @@ def test_a_plain_unet_gives_the_level_sets_of_its_map():
     image = torch.randn(1, 1, 8, 8)
     levels = torch.tensor([1, 3, 5, 7]).view(4, 1, 1) / 8
     torch.testing.assert_close(net(image)[0], net.propose(image, None).logits[0, 0] - levels.logit())
+
+
+@pytest.mark.parametrize("dims", [2, 3])
+def test_the_transposed_shortcut_equals_repeating_joining_and_convolving(dims):
+    conv = Conv(dims, 5, 4, 3)
+    coarse, fine = torch.randn(1, 2, *(3, 4, 2)[:dims], 2), torch.randn(3, 2, *(6, 8, 4)[:dims], 3)
+    torch.testing.assert_close(conv.over_join(coarse, fine), conv(join(upsample(coarse), fine)))

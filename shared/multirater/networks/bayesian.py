@@ -115,6 +115,23 @@ class Conv(nn.Module):
             return result.unflatten(1, features.shape[1:-1])
         return torch.cat([self._convolve(features[k % features.shape[0]][None], kernels[k]) for k in range(draws)])
 
+    def over_join(self, coarse: Tensor, fine: Tensor) -> Tensor:
+        """What a kernel of size 3 gives on coarse features with each voxel repeated, joined with fine ones.
+
+        Repeating and then convolving is one transposed convolution, at 4/9 of the work in 2D and 8/27 in 3D.
+        """
+        kernel, width = self.weight, coarse.shape[-1]
+        spread = kernel[..., :width].transpose(0, kernel.dim() - 1)
+        for axis in range(1, kernel.dim() - 1):
+            first, middle, last = spread.unbind(axis)
+            spread = torch.stack([last, middle + last, first + middle, first], dim=axis)
+        images, weight = to_images(coarse), spread.movedim(kernel.dim() - 1, 1)
+        if images.dim() == 4:
+            images = F.conv_transpose2d(images, weight, stride=2, padding=1)
+        else:
+            images = F.conv_transpose3d(images, weight, stride=2, padding=1)
+        return self._convolve(fine, kernel[..., width:].contiguous()) + to_draws(images, coarse.shape[0])
+
     def _convolve(self, features: Tensor, kernel: Tensor) -> Tensor:
         images, weight, padding = to_images(features), kernel.movedim(kernel.dim() - 1, 1), kernel.shape[1] // 2
         if images.dim() == 4:

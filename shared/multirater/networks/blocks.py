@@ -23,12 +23,10 @@ def convolution(bayesian: bool) -> type[Conv]:
 
 def pool(features: Tensor) -> Tensor:
     """Halve each spatial axis by averaging."""
-    if features.dim() == 5:
-        return to_draws(F.avg_pool2d(to_images(features), 2), features.shape[0])
-    for axis in range(2, 5):  # on CPUs, avg_pool3d has no bfloat16 and takes ten times as long
+    for axis in range(2, features.dim() - 1):  # on CPUs, avg_pool3d has no bfloat16 and takes ten times as long
         even, odd = split_axis(features, axis, -1, 2).unbind(axis + 1)
         features = even + odd
-    return features / 8
+    return features / 2 ** (features.dim() - 3)
 
 
 def upsample(features: Tensor, linear: bool = False) -> Tensor:
@@ -55,7 +53,10 @@ class ConvUnit(nn.Module):
         self.norm: nn.Module = (nn.BatchNorm2d if spatial_dims == 2 else nn.BatchNorm3d)(out_channels)
 
     def forward(self, features: Tensor) -> Tensor:
-        features = self.conv(features)
+        return self.activate(self.conv(features))
+
+    def activate(self, features: Tensor) -> Tensor:
+        """All that follows the convolution."""
         return to_draws(torch.relu_(self.norm(to_images(features))), features.shape[0])
 
     def fold(self) -> None:
@@ -76,7 +77,9 @@ def folded(network: Network) -> Network:
     return network
 
 
-def conv_block(spatial_dims: int, in_channels: int, out_channels: int, convs: int, bayesian: bool = False) -> nn.Module:
+def conv_block(
+    spatial_dims: int, in_channels: int, out_channels: int, convs: int, bayesian: bool = False
+) -> nn.Sequential:
     """``convs`` units in a row."""
     widths = [in_channels] + [out_channels] * (convs - 1)
     return nn.Sequential(*(ConvUnit(spatial_dims, width, out_channels, bayesian=bayesian) for width in widths))
@@ -117,17 +120,22 @@ class AttentionGate(nn.Module):
 class DecoderLevel(nn.Module):
     """Upsamples, joins the skip (gated, if there is a gate) and convolves."""
 
-    def __init__(self, block: nn.Module, gate: AttentionGate | None, linear: bool) -> None:
+    def __init__(self, block: nn.Sequential, gate: AttentionGate | None, linear: bool) -> None:
         super().__init__()
         self.gate = gate
         self.block = block
         self.linear = linear
+        self.shortcut = not linear and not any(isinstance(part, BayesianConv) for part in block.modules())
 
     def forward(self, skip: Tensor, coarse: Tensor) -> Tensor:
         if self.gate is not None:
             gate = self.gate(skip, coarse)
             skip = skip * gate.expand(gate.shape[:-1] + skip.shape[-1:]).contiguous()  # broadcasting is slower
-        return self.block(join(upsample(coarse, self.linear), skip))
+        if not self.shortcut:
+            return self.block(join(upsample(coarse, self.linear), skip))
+        for index, unit in enumerate(self.block):
+            skip = unit(skip) if index > 0 else unit.activate(unit.conv.over_join(coarse, skip))
+        return skip
 
 
 class Decoder(nn.Module):

@@ -54,7 +54,7 @@ def confusion_chart(matrices: np.ndarray, titles: Sequence[str], classes: Sequen
     """A heat map per ``(true, said)`` matrix."""
     columns = min(len(matrices), 4)
     rows, side = math.ceil(len(matrices) / columns), 2.75 if len(matrices) > 1 else 4.4
-    figure = new_figure(side * columns + 0.8, (side + 0.1) * rows, layout="constrained")
+    figure = new_figure(side * columns + 0.8, (side + 0.3) * rows + 0.3, layout="constrained")
     grid = figure.subplots(rows, columns, squeeze=False)
     for axes, matrix, title in zip(grid.flat, matrices, titles, strict=False):
         drawn = _heat_map(axes, matrix, classes if len(classes) <= 20 else [], 0, len(classes) <= 5)

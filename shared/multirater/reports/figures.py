@@ -18,7 +18,7 @@ from .planes import Plane, planes, upright_picture
 from .scores import Estimate
 
 WIDTH = 11.8
-MAPS = {"probability": ("cividis", 1.0), "disagreement": ("magma", 0.25), "epistemic": ("magma", 0.25)}
+MAPS = {"probability": ("cividis", 1.0), "disagreement": ("magma", 0.25), "epistemic": ("magma", 0.0)}  # 0: its own
 STYLES = ("solid", "dashed", "dotted")
 SAMPLES_SHOWN = 6
 
@@ -106,18 +106,22 @@ def case_picture(shown: Shown, named: bool) -> Picture:
             _backdrop(axes, shown, plane)
         for name, mask in shown.raters.items():
             _outline(row[0], plane.of(mask), **_line(names.index(name)))
-        _outline(row[1], plane.of(estimate.probability) >= 0.5, "white", width=2.2)
+        for colour, width in (("black", 3.4), ("white", 2.0)):
+            _outline(row[1], plane.of(estimate.probability) >= 0.5, colour, width=width)
         row[0].set_ylabel(plane.name)
     for name, build in estimate.outlines.items():
         for axes, mask in zip(grid[:, 1], map(Plane.of, views, [build()] * len(views)), strict=True):
             _outline(axes, mask, width=0.9, **_line(names.index(name)))
     for column, (name, build) in zip(grid.T[2:], maps.items(), strict=True):
-        values = build()
-        for axes, plane in zip(column, views, strict=True):
-            _heat(axes, plane.of(values), *MAPS[name], plane.aspect, key=plane is views[-1])
+        values, (colours, top) = build(), MAPS[name]
+        pictures = [plane.of(values) for plane in views]
+        top = top or max(0.01, *(float(own.max()) for own in pictures))
+        for axes, plane, own in zip(column, views, pictures, strict=True):
+            _heat(axes, own, colours, top, plane.aspect, key=plane is views[-1])
     empty = sum(not mask.any() for mask in shown.raters.values())
     first = f"Raters ({empty} of {len(shown.raters)} drew nothing)" if empty else "Raters"
     second = "Consensus, predicted raters" if estimate.outlines else "Consensus"
+    second = second if estimate.probability.max() >= 0.5 else "Consensus (empty)"
     for axes, title in zip(grid[0], [first, second, *map(str.capitalize, maps)], strict=True):
         axes.set_title(title, fontsize=10)
     if named:

@@ -46,7 +46,7 @@ def planes(image: Image, outlined: np.ndarray, dispute: np.ndarray) -> tuple[lis
     box = bounding_box(outlined) if outlined.any() else whole(shape)
     weights = dispute[box] + 1e-3 * outlined[box]
     centre = [(side.start + side.stop) // 2 for side in box]
-    reach = max(0.62 * np.multiply(sizes(box), steps).max(), 14 * min(steps))
+    reach = max(0.62 * np.multiply(sizes(box), steps).max(), 20 * min(steps))
     near = [
         np.arange(max(at - round(reach / step), 0), min(at + round(reach / step) + 1, size))
         for at, step, size in zip(centre, steps, shape, strict=True)

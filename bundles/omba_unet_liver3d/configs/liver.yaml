@@ -1,0 +1,8 @@
+# LiTS labels: 1 is liver and 2 is tumour, which counts as liver too.
+raters: named
+modality: ct
+structures: {liver: [1, 2], tumour: [2]}
+# Few scans have large tumours, so tumours are copied into other livers.
+graft: 0.5
+# Without this, a fatty liver is taken for one large tumour.
+shade: 0.5
