@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -49,11 +49,14 @@ def write_whole(path: Path, content: bytes, durable: bool = False) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from error
 
 
-def publish(folder: Path, files: Mapping[str, bytes], overwrite: bool) -> None:
+def publish(folder: Path, files: Mapping[str, bytes], overwrite: bool, inputs: Sequence[Path] = ()) -> None:
     """Write files that belong together, in order. Unless asked, write none if one exists with other content.
 
-    Results are repeatable to the byte, so the command that was interrupted may simply be given again.
+    Results are repeatable to the byte, so the command that was interrupted may simply be given again. Its
+    ``inputs`` are never written over.
     """
+    for path in (own for own in inputs for name in files if (folder / name).resolve() == own.resolve()):
+        raise InputError(f"{path}: expected an output of another name, found this input; choose another --output_dir")
     for name, content in files.items():
         if not overwrite and (path := folder / name).exists() and path.read_bytes() != content:
             raise InputError(

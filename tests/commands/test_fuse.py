@@ -3,8 +3,11 @@ import numpy as np
 import pytest
 
 from dicom_files import AFFINE
-from files import case_folders, read, rows, save, square
+from files import case_folders, contents, infer, read, rows, save, square
+from label_files import train_classifier
 from multirater.cli import main
+from multirater.data.layouts import find_cases
+from multirater.data.votes import read_labelling
 from multirater.fusion import staple
 
 
@@ -61,3 +64,23 @@ def test_a_table_keeps_its_names(tmp_path):
     assert [list(row.values()) for row in rows(out / "labels.csv")] == [["007", "5"], ["'=1+1", "-2"], ["tied", "-2"]]
     with pytest.raises(SystemExit, match="found staple, which is for masks"):
         fuse(tmp_path / "labels.csv", tmp_path / "out", "--method", "staple")
+
+
+def test_outputs_never_replace_inputs_or_pass_for_them(trained, tmp_path):
+    (table := tmp_path / "labels.csv").write_text("image,a,b,Ground Truth\nx,1,1,2\n")
+    data = case_folders(tmp_path / "data", 2)
+    (data / "case0/eroded.nii.gz").rename(data / "case0/consensus.nii.gz")
+    before = contents(tmp_path)
+    for job, message in (
+        (lambda: fuse(table, tmp_path, "--overwrite"), "labels.csv: expected an output of another name"),
+        (lambda: train_classifier(table, tmp_path, overwrite=True), "found the labels"),
+        (lambda: fuse(data, data), "case0: expected a folder for outputs, found consensus.nii.gz"),
+        (lambda: infer(trained, data, data, overwrite=True), "case0: expected a folder for outputs"),
+    ):
+        with pytest.raises(SystemExit, match=message):
+            job()
+    assert contents(tmp_path) == before
+    assert read_labelling(table).raters == ["a", "b"]
+    cases = find_cases(data)
+    infer(trained, data, fuse(data, data / "fused").with_name("predicted"))
+    assert find_cases(data) == cases

@@ -76,7 +76,8 @@ def test_wrong_predictions_are_named(data, tmp_path, name, array, message):
 
 
 def test_class_labels_are_scored_against_the_truth(tmp_path):
-    (tmp_path / "data.csv").write_text("image,ann,truth\n=a,1,1\nb,1,2\nc,,2\nd,2,2\n")
+    (tmp_path / "data.csv").write_text("image,ann,truth\n=a,1,1\nimg/b,1,2\nc,,2\nd,2,2\n")
     (tmp_path / "saved.csv").write_text("image,label\n'=a,1.0\nb,1\nc,2\nd,2\n")
     found = score(tmp_path / "saved.csv", tmp_path / "data.csv", tmp_path / "out")
     assert (found["accuracy"], found["balanced_accuracy"]) == (0.75, pytest.approx(5 / 6))
+    assert found["trained_on"] is None

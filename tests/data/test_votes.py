@@ -20,7 +20,7 @@ def votes_in(path, text):
         "image,rater,label\na.png,007,-2\na.png,7,0\nb.png,7,5\n",
         "\ufeffMine\r\n\r\n Label ;IMAGE;Rater;\r\n5;b.png;7;\r\n;;;\r\n0;a.png;7;\r\n-2,0;a.png;007;\r\n;b.png;007;",
         "task\tworker\tlabel\na.png\t007\t\N{MINUS SIGN}2\na.png\t7\t0\nb.png\t7\t5\nb.png\t007\tNA",
-        "image,007,7\na.png,-2,0\nb.png,,5\n",
+        "```csv\nimage,007,7\na.png,-2\0,0\nb.png,,5\n```\n",
         ",image,7,007,truth\n0,a.png,0,-2.0,1\n1,b.png,5,NaN,1\n",
     ],
 )
@@ -40,6 +40,9 @@ def test_words_stay_words_and_a_second_label_counts(tmp_path):
         ("image,ann,bo\nx,cat,NA\ny,dog,dog", "'NA', which may be a class or a gap"),
         ("image,reader,label\nx,ann,cat", "expected image, rater and label, or a column per rater"),
         ("image,rater,class\nx,ann,cat", "expected image, rater and label, or a column per rater"),
+        ("image,ann,bo,Remarks\nx,1,1,checked", "labels under Remarks, found only values that no other column has"),
+        ("image,ann,bo\nx,1,1\nTotal,1,1", "line 3: expected a row of data, found a row of totals"),
+        ("image,ann\nx,\x1b[32mcat", "control characters"),
         ("image,ann,ann\nx,1,2", "one column per rater"),
         ("image,ann,\nx,1,2", "line 2: expected a rater's name above '2'"),
         ("image,rater,label\nx,,cat", "line 2: expected a value under rater"),

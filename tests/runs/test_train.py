@@ -6,7 +6,22 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import multirater
-from files import LIDC, PROB, QUBIQ, case_folders, contents, evaluate, infer, lidc_slices, read, save, square, train
+from files import (
+    LIDC,
+    LIVER,
+    PROB,
+    QUBIQ,
+    case_folders,
+    contents,
+    evaluate,
+    infer,
+    lidc_slices,
+    read,
+    run_bundle,
+    save,
+    square,
+    train,
+)
 from multirater.metrics import similarity
 from multirater.storage import exclusive
 from multirater.training.handlers import Checkpoints
@@ -243,3 +258,32 @@ def test_the_paper_overlays_train_the_papers_widths(bundle, decoders, tmp_path):
     weights = torch.load(train(data, tmp_path / "mine", bundle, ["paper.yaml"], epoch_size=1) / "models/model.pt")
     assert weights["trunks.0.encoder.levels.4.1.conv.weight"].shape == (512, 3, 3, 512)
     assert sum(name.endswith("head.weight") for name in weights) == decoders
+
+
+def test_the_wrong_bundle_or_half_of_the_configs_is_named(data, tmp_path):
+    with pytest.raises(SystemExit, match="expected 3D data, found 2D in case case0; start from omba_unet_qubiq"):
+        train(data, tmp_path / "a", LIVER)
+    with pytest.raises(SystemExit, match="expected 2D data, found 3D in case case0; start from omba_unet_liver3d"):
+        train(case_folders(tmp_path / "volumes", 2, (16, 16, 8)), tmp_path / "b")
+    with pytest.raises(SystemExit, match="--config_file: expected .*train.json'.*evaluate.json'"):
+        run_bundle(QUBIQ, ["evaluate.json"], data, tmp_path / "c")
+
+
+def test_the_last_epoch_is_validated_whatever_the_interval(data, tmp_path, caplog):
+    with caplog.at_level("INFO"):
+        train(data, tmp_path / "mine", epochs=3, val_interval=2)
+    assert ["validation" in line for line in caplog.messages if line.startswith("Epoch ") and "loss" in line] == [
+        False,
+        True,
+        True,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cases", "message"), [(1, "case 0: expected at most 256 raters"), (300, "pass --raters anonymous")]
+)
+def test_too_many_raters_are_refused_before_any_file_is_read(tmp_path, cases, message):
+    lines = [f"{k % cases},{k % cases}.png,rater{k},{k}_mask.png" for k in range(300)]
+    (tmp_path / "list.csv").write_text("\n".join(["case,image,rater,mask", *lines]))
+    with pytest.raises(SystemExit, match=message):
+        train(tmp_path / "list.csv", tmp_path / "mine", val_fraction=0)

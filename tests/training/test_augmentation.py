@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from multirater.training.augmentation import Augmentation
-from multirater.training.transplant import transplant
+from multirater.training.transplant import graft, shade, transplant
 
 
 @pytest.mark.parametrize("shape", [(12, 12), (10, 14), (8, 10, 6)])
@@ -50,3 +50,19 @@ def test_a_transplant_keeps_the_outlined_tissue_and_hides_the_hosts(dims):
     assert moved[0][masks[0, 0] > 0].median() == 11
     assert (moved[0, ..., 10:, 10:] == 2).all()
     assert torch.equal(transplant(image, masks, ~present, share=1), image)
+
+
+def test_a_graft_puts_the_donors_lesion_inside_the_hosts_organ_with_its_contrast():
+    masks = torch.zeros(2, 2, 1, 24, 24)
+    masks[:, 0, :, 4:20, 4:20], masks[1, 1, :, 8:12, 8:12] = 1, 1
+    image = masks[:, 0] * torch.tensor([0.6, 0.2]).view(2, 1, 1, 1) - 0.3 * masks[:, 1]
+    grafted, outlines = graft(image, masks, torch.ones(2, 2, 1).bool(), share=1)
+    lesion = outlines[0, 1] > 0
+    assert torch.equal(grafted[0] != image[0], lesion)
+    assert (masks[0, 0][lesion].all(), lesion.any(), torch.equal(outlines[1], masks[1])) == (True, True, True)
+    assert 0.2 <= grafted[0][lesion].mean() <= 0.4
+
+
+def test_a_shade_changes_the_first_structure_alone():
+    masks = (torch.rand(3, 2, 1, 8, 8) < 0.5).float()
+    assert torch.equal(shade(torch.zeros(3, 1, 8, 8), masks, share=1) != 0, masks[:, 0] > 0)

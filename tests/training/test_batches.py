@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from files import square
 from multirater.training.batches import collate, training_loader
@@ -19,3 +20,12 @@ def test_an_epoch_shows_small_data_sets_again_and_evenly():
 def test_cases_with_fewer_raters_are_padded_with_absent_ones():
     batch = collate([{"present": np.ones((1, count), bool)} for count in (1, 3)])
     assert batch["present"].tolist() == [[[True, False, False]], [[True, True, True]]]
+
+
+def test_most_regions_hold_the_rare_structure_or_the_common_one():
+    masks = np.zeros((2, 1, 200, 200), np.uint8)
+    masks[0, :, :20, :20], masks[1, :, 150, 150] = 255, 255
+    dataset = ExampleCache([0], lambda _: {"image": np.zeros((1, 200, 200)), "masks": masks})
+    (batch,) = training_loader(dataset, 300, 300, region=16)
+    assert batch["image"].shape == (300, 1, 16, 16)
+    assert batch["masks"].flatten(2).any(dim=2).float().mean(dim=0).tolist() == pytest.approx([1 / 3] * 2, abs=0.07)

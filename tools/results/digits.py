@@ -20,6 +20,7 @@ from .pages import markdown
 SMALL = {"crowd#images": 10_000, "epochs": 4}
 SYSTEMS = {
     "Confusion matrices (ours)": [],
+    "The paper's loss": ["paper_loss"],
     "No trace": ["no_trace"],
     "Raykar's EM": ["raykar_em"],
     "Single matrix": ["single_matrix"],
@@ -93,28 +94,16 @@ def mnist_skill(data: Path, runs: Path, jobs: int) -> dict[str, str]:
     trials = {}
     for kind, skill in ((kind, skill) for kind, skills in SKILLS.items() for skill in skills):
         settings = SMALL | {"crowd#labels": "one", "crowd#annotators": kind, "crowd#skill": skill}
-        variants = [(["plain_cnn"], settings), ([], settings), ([], settings | TRUSTED)]
-        trials[Crowd(kind, skill)] = [_trial(data, runs, *own) for own in variants[: 3 if kind == "flippers" else 2]]
+        variants = [(["plain_cnn"], settings), (["paper_loss"], settings), ([], settings), ([], settings | TRUSTED)]
+        trials[Crowd(kind, skill)] = [_trial(data, runs, *own) for own in variants[: 4 if kind == "flippers" else 3]]
     in_parallel([trial.train for own in trials.values() for trial in own], jobs)
-    rows = [
-        [
-            crowd.annotators.replace("_", "-").capitalize(),
-            f"{crowd.skill:g}",
-            *_cells(plain),
-            *_cells(ours, crowd),
-            *(_cells(helped[0], crowd) if helped else ["", ""]),
-        ]
-        for crowd, (plain, ours, *helped) in trials.items()
-    ]
-    headings = [
-        "Annotators",
-        "Skill",
-        "Plain CNN",
-        "Ours",
-        "Worst matrix entry",
-        "Ours with 50 trusted labels",
-        "Worst matrix entry",
-    ]
+    rows = []
+    for crowd, (plain, *others) in trials.items():
+        found = ["{} ({})".format(*_cells(trial, crowd)) for trial in others]
+        rows.append(
+            [crowd.annotators.replace("_", "-").capitalize(), f"{crowd.skill:g}", *_cells(plain), *[*found, ""][:3]]
+        )
+    headings = ["Annotators", "Skill", "Plain CNN", "The paper's loss", "Ours", "Ours with 50 trusted labels"]
     return {"mnist_skill": markdown(headings, rows)}
 
 

@@ -35,12 +35,9 @@ def audit(
     files = report_files("Audit", found.lead, [count, *found.headlines], [problems, *found.sections])
     figures = {key: None if value != value else value for key, value in found.figures.items()}
     files = {**found.files, "problems.csv": csv_bytes(["kind", "problem"], rows), **files}
+    files["audit.json"] = json_bytes(figures | {"faults": found.faults, "notes": found.notes})
     with exclusive(output):
-        publish(
-            output,
-            files | {"audit.json": json_bytes(figures | {"faults": found.faults, "notes": found.notes})},
-            overwrite,
-        )
+        publish(output, files, overwrite, [dataset])
     for kind, problem in rows:
         logger.warning("%s: %s", kind.capitalize(), problem)
     logger.info("%s", "; ".join(f"{own.name}: {own.value:.4g}" for own in [count, *found.headlines]))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.cases import listing_faults, natural_key
+from ..data.cases import is_anonymous, listing_faults, natural_key
 from ..data.image import is_placed
 from ..data.images import read_image
 from ..data.layouts import list_cases
@@ -91,7 +91,7 @@ def _headlines(compared: Sequence[Compared], unit: str) -> list[Headline]:
             "Dice between raters", dice, "The mean overlap of two raters' masks. 1 is full agreement.", intervals[0]
         ),
         Headline(f"Surface distance, {unit}", distance, "How far apart two outlines lie, on average.", intervals[1]),
-        Headline("Outlined by some only", split, "Structures that one rater outlined and another left empty."),
+        Headline("Left empty by some raters", split, "Structures that one rater outlined and another left empty."),
     ]
 
 
@@ -99,7 +99,7 @@ def audit_masks(dataset: Path, raters: str | None, asked: Structures | None) -> 
     """Masks that are wrong are listed and left out, and the rest are compared."""
     cases = list_cases(dataset)
     examined = examine(require_masks(cases, dataset))
-    named = raters == "named" if raters else not examined[0].case.anonymous
+    named = not is_anonymous(examined[0].case, raters)
     sound, structures, strays = sound_masks(examined, asked)
     faults = [
         *map(str, listing_faults(cases)),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data.layouts import find_cases
+from ..data.layouts import check_apart, find_cases
 from ..data.nifti import nifti_bytes
 from ..data.structures import Structures, find_structures, rater_masks
 from ..data.survey import each_case, labelled
@@ -38,7 +38,7 @@ def _packed(case: Examined, patterns: Patterns, values: np.ndarray) -> bytes:
 
 
 def _pair(case: Examined, patterns: Patterns, consensus: np.ndarray, probability: np.ndarray) -> dict[str, bytes]:
-    maps = {"consensus.nii.gz": consensus, "probability.nii.gz": probability.astype(np.float32)}
+    maps = {"probability.nii.gz": probability.astype(np.float32), "consensus.nii.gz": consensus}
     return {name: _packed(case, patterns, values) for name, values in maps.items()}
 
 
@@ -80,7 +80,8 @@ def _write_case(case: Examined, structures: Structures, method: str, output: Pat
 def _fuse_masks(dataset: Path, output: Path, method: str, structures: Structures | None, overwrite: bool) -> int:
     if method == "dawid-skene":
         raise InputError("--method: expected staple, vote or mean for masks, found dawid-skene, which is for tables")
-    cases = examine(labelled(find_cases(dataset), dataset))
+    check_apart(listed := labelled(find_cases(dataset), dataset), output)
+    cases = examine(listed)
     if not (labels := [label for case in cases for label in case.labels]):
         raise cases[0].faults[0] if cases[0].faults else InputError(f"{dataset}: expected outlines, found none")
     found = structures or (find_structures(labels) if any(label.values for label in labels) else {"foreground": ()})
@@ -107,7 +108,7 @@ def _fuse_table(dataset: Path, output: Path, method: str, overwrite: bool) -> in
         "labels.csv": csv_bytes(["image", "label"], rows),
     }
     with exclusive(output):
-        publish(output, files, overwrite)
+        publish(output, files, overwrite, [dataset])
     return len(names)
 
 

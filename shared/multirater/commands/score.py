@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -84,9 +85,19 @@ def _predicted_labels(predictions: Path) -> dict[str, str]:
     return found
 
 
+def _by_file_name(labels: dict[str, str], names: Sequence[str]) -> dict[str, str]:
+    """Also under the table's names, where those are longer paths to the same files and each fits one label alone."""
+    endings = {
+        name: [name.replace("\\", "/").split("/", depth)[-1] for depth in range(name.count("/") + 2)] for name in names
+    }
+    found = {name: next((own for own in options if own in labels), None) for name, options in endings.items()}
+    users = Counter(found.values())
+    return {name: labels[own] for name, own in found.items() if own and users[own] == 1} | labels
+
+
 def _score_table(predictions: Path, dataset: Path, split: str | None) -> dict[str, bytes]:
     split, items = select_split(with_truth(read_labelling(dataset).items, dataset), split)
-    labels = _predicted_labels(predictions)
+    labels = _by_file_name(_predicted_labels(predictions), [item.name for item in items])
     _require_all(predictions, [item.name for item in items if item.name not in labels], split)
     figures, files = accuracy_files(items, [labels[item.name] for item in items], split)
     logger.info("Split %s, %d item(s): accuracy %.4f", split, len(items), figures["accuracy"])
@@ -114,4 +125,4 @@ def score(
     else:
         files = _score_masks(predictions, dataset, split, structures, samples)
     with exclusive(output):
-        publish(output, files, overwrite)
+        publish(output, files, overwrite, [dataset, predictions])

@@ -47,9 +47,14 @@ class Case:
     anonymous: bool = False
 
 
+def is_anonymous(case: Case, setting: str | None) -> bool:
+    """Whether raters' names are no persons: as the ``raters`` setting says, or else as the layout does."""
+    return setting == "anonymous" if setting else case.anonymous
+
+
 def natural_key(text: str) -> tuple[list[int | str], str]:
     """Sorts ``slice-2`` before ``slice-10``."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text))], text
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]{1,99})", text))], text
 
 
 def plain_name(name: str) -> str:
@@ -83,6 +88,8 @@ def listing_faults(cases: Iterable[Case]) -> Iterator[InputError]:
                 f"patient {case.patient}: expected one split, found {other.split or 'none'} (case {other.name}) "
                 f"and {case.split or 'none'} (case {case.name})"
             )
+        if (count := len({mask.rater for mask in case.masks})) > MAX_RATERS:
+            yield InputError(f"case {case.name}: expected at most {MAX_RATERS} raters, found {count}")
         masks: dict[tuple[str, str | None], MaskFile] = {}
         for mask in case.masks:
             if (twin := masks.setdefault((mask.rater, mask.structure), mask)) is not mask:

@@ -75,7 +75,7 @@ def _reads_as(path: Path, spatial_dims: int, labels: bool) -> bool:
     return True
 
 
-def find_dims(cases: Sequence[Case]) -> int:
+def find_dims(cases: Sequence[Case], unreadable: int = 2) -> int:
     """Whether a data set is 2D or 3D, by its first readable mask: an image's third axis may hold channels."""
     for case in cases:
         plain = [mask.path for mask in case.masks if not mask.path.name.lower().endswith(".seg.nrrd")]
@@ -83,4 +83,4 @@ def find_dims(cases: Sequence[Case]) -> int:
             for spatial_dims in (3, 2):
                 if _reads_as(path, spatial_dims, labels):
                     return spatial_dims
-    return 2  # nothing can be read, which each file's own error will say
+    return unreadable  # which each file's own error will say

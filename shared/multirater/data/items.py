@@ -25,6 +25,7 @@ from .survey import each_case
 from .votes import Item, Labelling, read_labelling
 
 EIGHT_BITS = (0.0, 255.0)
+FOR_MASKS = "; for masks, start from omba_unet_qubiq (2D) or omba_unet_liver3d (3D)"
 SURVEYED = 200
 THINNEST_VOLUME = 5  # a shorter third axis holds channels
 
@@ -152,7 +153,7 @@ def table_in(dataset: Path) -> Path:
     tables = sorted(path for path in dataset.iterdir() if path.suffix.lower() == ".csv" and path.name[0] != ".")
     if len(tables) != 1:
         found = ", ".join(path.name for path in tables) or "neither"
-        raise InputError(f"{dataset}: expected one CSV of labels or MNIST's idx files, found {found}")
+        raise InputError(f"{dataset}: expected one CSV of labels or MNIST's idx files, found {found}{FOR_MASKS}")
     return tables[0]
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError
+from ..storage import case_folder
 from . import dicom
 from .cases import SPLIT_NAMES, Case, MaskFile, listing_faults, natural_key
 from .images import ITK, NIFTI, PICTURES, image_stem
@@ -22,8 +23,10 @@ LIDC_MASKS = re.compile(r"mask-\d+")
 LIDC_SLICE = re.compile(r"slice-\d+")
 DEEPMIND_MASK = re.compile(r"(.+)_(l\d+)")
 PATIENT_FILE = "patient.txt"
-OUTPUT_MARKS = {"summary.json", "probability.nii.gz"}
-OUTPUTS = re.compile(r"probability|consensus|disagreement|epistemic|samples|segments|(rater|hypothesis)_.+")
+OUTPUTS = {  # what follows each of the first two files that we write, so an interrupted run is recognised too
+    "probability.nii.gz": re.compile(r"probability|consensus"),
+    "disagreement.nii.gz": re.compile(r"disagreement|epistemic|samples|segments|(rater|hypothesis)_.+"),
+}
 NOT_DICOM = NIFTI + PICTURES + ITK
 
 
@@ -47,8 +50,8 @@ class Folder:
         folders = {entry.name: path / entry.name for entry in entries if os.path.isdir(entry)}  # noqa: PTH112
         names = [entry.name for entry in entries if entry.name not in folders]
         files = [(stem, path / name) for name in names if (stem := _stem(path / name))]
-        if set(names) >= OUTPUT_MARKS:
-            files = [(stem, file) for stem, file in files if not OUTPUTS.fullmatch(stem)]
+        for mark in OUTPUTS.keys() & set(names):
+            files = [(stem, file) for stem, file in files if not OUTPUTS[mark].fullmatch(stem)]
         return cls(path, files, folders)
 
     @property
@@ -196,3 +199,13 @@ def find_cases(dataset: Path, channels: int | None = None, spatial_dims: int = 2
     for fault in listing_faults(cases):
         raise fault
     return cases
+
+
+def check_apart(cases: Sequence[Case], output: Path) -> None:
+    """Refuse to write among a case's masks, where outputs would replace them or pass for raters."""
+    for case in (case for case in cases if case_folder(output, case.name).is_dir()):
+        folder = case_folder(output, case.name).resolve()
+        for mask in (mask for mask in case.masks if folder in (own.resolve() for own in mask.path.parents[:2])):
+            raise InputError(
+                f"{folder}: expected a folder for outputs, found {mask.path.name}; choose another --output_dir"
+            )

@@ -20,7 +20,7 @@ def read_manifest(path: Path) -> list[Case]:
     """One row per mask. A row with no mask lists its image alone; patient and split may be given on any one row."""
     facts: dict[str, dict[str, str]] = {}
     masks: dict[str, list[MaskFile]] = {}
-    table = read_table(path, set(COLUMNS).issubset, ", ".join(COLUMNS))
+    table = read_table(path, set(COLUMNS).issubset, ", ".join(COLUMNS) + " (confusion_cnn_mnist reads class labels)")
     for where, row in table.records(COLUMNS + OPTIONAL_COLUMNS):
         for column in ["case", "image"] + ["rater"] * bool(row.get("mask")):
             if not row.get(column):

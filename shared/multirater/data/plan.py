@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from ..errors import InputError
-from .cases import MAX_RATERS, natural_key
+from .cases import MAX_RATERS, is_anonymous, natural_key
 from .grid import Grid, upright_axes
 from .image import Image, is_placed
 from .images import PICTURES
@@ -124,6 +124,15 @@ def _channels(cases: Sequence[Surveyed]) -> int:
     return usual_channels(counts)
 
 
+def check_raters(count: int) -> None:
+    """Refuse more raters than a network can have heads for."""
+    if not 0 < count <= MAX_RATERS:
+        raise InputError(
+            f"raters: expected 1 to {MAX_RATERS} in the training cases, found {count}; "
+            "if names differ from case to case, pass --raters anonymous"
+        )
+
+
 def derive_plan(
     cases: Sequence[Surveyed],
     working_size: int,
@@ -143,13 +152,9 @@ def derive_plan(
     training = [case for case in cases if case.case.split == "train"]
     structures = find_structures((label for case in cases for label in case.labels), structures)
     drawn = [raters_of(case.labels, structures) for case in training]
-    anonymous = raters == "anonymous" if raters else cases[0].case.anonymous
+    anonymous = is_anonymous(cases[0].case, raters)
     names = [str(k) for k in range(max(map(len, drawn)))] if anonymous else sorted(set().union(*drawn), key=natural_key)
-    if not 0 < len(names) <= MAX_RATERS:
-        raise InputError(
-            f"raters: expected 1 to {MAX_RATERS} in the training cases, found {len(names)}; "
-            "if names differ from case to case, pass --raters anonymous"
-        )
+    check_raters(len(names))
     spacings = [case.spacing for case in training if case.spacing]
     spacing = np.median(spacings, axis=0) if spacings else None
     zooms = [np.divide(case.spacing, spacing) if case.spacing and spacing is not None else 1 for case in training]

@@ -28,7 +28,7 @@ class Point:
 
 def _point(numbers: list[str | float], frame: str, source: str, case: str = "") -> Point:
     try:
-        position = np.array([float(str(number).replace(",", ".")) for number in numbers])
+        position = np.array([float(str(number).replace("\N{MINUS SIGN}", "-")) for number in numbers])
     except ValueError:
         position = np.zeros(0)
     if position.shape != (3,) or not np.isfinite(position).all():
@@ -55,7 +55,8 @@ def _listed(path: Path) -> list[Point]:
     table = read_table(path, lambda names: any(set(frame) <= names for frame in TO_RAS), "l,p,s or r,a,s")
     frame = next(frame for frame in TO_RAS if all(table.column(axis) is not None for axis in frame))
     rows = table.records([*frame, "case"])
-    return [_point([row[axis] for axis in frame], frame, where, row["case"]) for where, row in rows]
+    mark = "." if table.delimiter == "," else ","  # a decimal comma, unless it may be one between thousands
+    return [_point([row[axis].replace(mark, ".") for axis in frame], frame, where, row["case"]) for where, row in rows]
 
 
 def read_points(path: Path) -> list[Point]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ from ..errors import InputError
 from .cases import SPLIT_NAMES
 
 HEADER_WITHIN = 50  # lines
+CONTROL = re.compile(r"[\x01-\x08\x0e-\x1f]")
+TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def read_text(path: Path) -> str:
@@ -41,6 +44,7 @@ class Table:
     """The header as it was typed, and each row with its line number. Rows are as long as the header."""
 
     path: Path
+    delimiter: str
     header: list[str]
     rows: list[tuple[int, list[str]]]
 
@@ -66,7 +70,7 @@ class Table:
 def _lines(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        return [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        return [(reader.line_num, [cell.replace("\0", "").strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: expected a row of CSV, found: {error}") from error
 
@@ -86,10 +90,14 @@ def read_table(path: Path, is_header: Callable[[set[str]], bool], expected: str)
         raise InputError(f"{path}: expected the columns {expected}, found a first line of {first!r}")
     start, _, delimiter = min(headers)
     (_, header), *lines = _lines(path, text, delimiter)[start:]
-    body = [(number, row) for number, row in lines if any(row) and row != header]
+    body = [(number, row) for number, row in lines if any(row) and row not in (header, ["```"])]
     for number, row in body:
         if any(row[len(header) :]):
             raise InputError(f"{path}, line {number}: expected {len(header)} cells, found {len(row)}")
         if any("\n" in cell for cell in row) and any(cell.count(delimiter) >= len(header) - 1 > 0 for cell in row):
             raise InputError(f"{path}, line {number}: expected a row, found several in a quote that was left open")
-    return Table(path, header, [(number, (row + [""] * len(header))[: len(header)]) for number, row in body])
+        if CONTROL.search("".join(row)):
+            raise InputError(f"{path}, line {number}: expected plain text, found control characters in {row}")
+    if body and next(filter(None, body[-1][1])).lower().rstrip(":") in TOTALS:
+        raise InputError(f"{path}, line {body[-1][0]}: expected a row of data, found a row of totals; delete it")
+    return Table(path, delimiter, header, [(number, (row + [""] * len(header))[: len(header)]) for number, row in body])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,6 +20,7 @@ IMAGE = ("image", "task", "item", "question")
 RATER = ("rater", "annotator", "worker")
 LABEL = ("label", "answer")
 FACTS = ("truth", "split", "patient")
+TRUTH = re.compile(r"ground[ _-]?truth|true[ _-]?(label|class)|gold([ _-]?(label|standard))?", re.IGNORECASE)
 NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 NOT_AVAILABLE = {"na", "n/a", "#n/a", "nan", "<na>"}
 MAX_CLASSES = 1000
@@ -110,7 +112,7 @@ class Labelling:
 def class_name(text: str) -> str:
     """A spreadsheet or pandas writes ``3.0`` for 3 in a column with gaps, and may use a typographic minus."""
     plain = text.replace("\N{MINUS SIGN}", "-")
-    return match[1] if (match := re.fullmatch(r"(-?\d+)(?:[.,]0+)?", plain)) else text
+    return match[1] if (match := re.fullmatch(r"(-?\d+)(?:[.,]0+)?", plain)) else unicodedata.normalize("NFC", text)
 
 
 def _in_order(classes: set[str]) -> list[str]:
@@ -154,6 +156,19 @@ def _gaps(labels: set[str], is_wide: bool, path: Path) -> set[str]:
     return {""}
 
 
+def _check_columns(labelling: Labelling, path: Path) -> None:
+    """In a wide table, a column of remarks or ages would pass for a rater."""
+    votes = labelling.votes
+    used = np.zeros((votes.raters, votes.classes), bool)
+    used[votes.rater, votes.label] = True
+    shared = used.sum(axis=0) > 1
+    for rater in np.flatnonzero(used.any(axis=1) & ~used[:, shared].any(axis=1)).tolist() if shared.any() else ():
+        raise InputError(
+            f"{path}: expected a rater's labels under {labelling.raters[rater]}, found only values that no other "
+            f"column has, such as {labelling.classes[used[rater].argmax()]!r}; delete it, or use the long form"
+        )
+
+
 def _items(table: Table, image: int) -> list[Item]:
     facts: dict[str, dict[str, str]] = {}
     for (where, row), (_, cells) in zip(table.records(FACTS), table.rows, strict=True):
@@ -188,7 +203,8 @@ def labelling_faults(labelling: Labelling) -> Iterator[InputError]:
 
 def read_label_table(path: Path) -> Table:
     """A CSV with a column of images."""
-    return read_table(path, lambda names: not names.isdisjoint(IMAGE), "image, rater, label, or image and each rater")
+    table = read_table(path, lambda names: not names.isdisjoint(IMAGE), "image, rater, label, or image and each rater")
+    return replace(table, header=["truth" if TRUTH.fullmatch(name) else name for name in table.header])
 
 
 def to_labelling(table: Table) -> Labelling:
@@ -210,7 +226,10 @@ def to_labelling(table: Table) -> Labelling:
     cast = [(numbers[0][i], numbers[1][r], numbers[2][named[text]]) for i, r, text in cells if named[text] not in gaps]
     item, rater, label = np.array(sorted(cast), int).reshape(-1, 3).T
     items = [replace(own, truth=None) if own.truth in gaps else own for own in items]
-    return Labelling(items, raters, classes, Votes(item, rater, label, len(items), len(raters), len(classes)))
+    labelling = Labelling(items, raters, classes, Votes(item, rater, label, len(items), len(raters), len(classes)))
+    if is_wide:
+        _check_columns(labelling, table.path)
+    return labelling
 
 
 def read_labelling(path: Path) -> Labelling:

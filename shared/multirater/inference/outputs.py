@@ -56,7 +56,7 @@ def _sample_bits(prediction: Prediction, samples: int) -> bytes:
 def prediction_files(
     prediction: Prediction, about: dict[str, Any], samples: int, save_samples: int
 ) -> dict[str, bytes]:
-    """One structure's files by name, ending with the summary. A map is whole in memory only while it is packed."""
+    """One structure's files by name. A map is whole in memory only while it is packed."""
     maps: dict[str, Callable[[], np.ndarray]] = {name: partial(getattr, prediction, name) for name in MAPS[:3]}
     maps["consensus"] = lambda: prediction.consensus
     maps |= {name: partial(prediction.hypothesis, index) for index, name in enumerate(prediction.names)}
@@ -101,9 +101,10 @@ class SavePrediction(Transform):
         for structure, prediction in result.items():
             folder = case_folder(self.output_dir, data["case"].name)
             folder = folder / file_name(structure) if len(result) > 1 else folder
-            files = dicom_seg_files(prediction, data["source"], structure) if self.dicom_seg else {}
             about = {"structure": structure, "values": list(data["structures"][structure])}
-            files |= prediction_files(prediction, about, self.samples, self.save_samples)
+            files = prediction_files(prediction, about, self.samples, self.save_samples)
+            files |= dicom_seg_files(prediction, data["source"], structure) if self.dicom_seg else {}
+            files["summary.json"] = files.pop("summary.json")  # written last, it says that all is there
             if prediction.is_cut_off:
                 logger.warning("%s: the outline reaches the edge of the field that the network sees", folder)
             replacing = self.overwrite and (folder / "summary.json").exists()

@@ -68,7 +68,9 @@ class Overlaps:
 
     @property
     def ged(self) -> float:
-        return 2 * (1 - self.similarity) - self.diversity - float(self.among_raters.mean())
+        return max(
+            2 * (1 - self.similarity) - self.diversity - float(self.among_raters.mean()), 0.0
+        )  # but for rounding
 
     @property
     def hungarian_iou(self) -> float:

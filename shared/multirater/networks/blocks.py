@@ -53,10 +53,13 @@ class ConvUnit(nn.Module):
         self.norm: nn.Module = (nn.BatchNorm2d if spatial_dims == 2 else nn.BatchNorm3d)(out_channels)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.activate(self.conv(features))
+        return self._activated(self.conv(features))
 
-    def activate(self, features: Tensor) -> Tensor:
-        """All that follows the convolution."""
+    def over_join(self, coarse: Tensor, fine: Tensor) -> Tensor:
+        """The unit with `Conv.over_join` as its convolution."""
+        return self._activated(self.conv.over_join(coarse, fine))
+
+    def _activated(self, features: Tensor) -> Tensor:
         return to_draws(torch.relu_(self.norm(to_images(features))), features.shape[0])
 
     def fold(self) -> None:
@@ -134,7 +137,7 @@ class DecoderLevel(nn.Module):
         if not self.shortcut:
             return self.block(join(upsample(coarse, self.linear), skip))
         for index, unit in enumerate(self.block):
-            skip = unit(skip) if index > 0 else unit.activate(unit.conv.over_join(coarse, skip))
+            skip = unit(skip) if index > 0 else unit.over_join(coarse, skip)  # type: ignore[operator]
         return skip
 
 

@@ -15,7 +15,7 @@ from ..metrics.intervals import ratio_intervals
 from ..storage import json_bytes
 from .charts import calibration_chart, confusion_chart
 from .page import Headline, Section, Table, flattery, report_files
-from .scores import BINS
+from .scores import BINS, USES
 from .tables import csv_bytes
 
 
@@ -48,7 +48,7 @@ def accuracy_files(
     chances: np.ndarray | None = None,
     uses: Sequence[str | None] = (),
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """The figures, and the files that hold them. ``uses`` are the splits in which training met each item."""
+    """The figures, and the files that hold them. ``uses`` are the splits in which training met each item, if known."""
     truths = [str(item.truth) for item in items]
     if set(truths).isdisjoint(labels):
         found = f"{sorted(set(truths))[:10]} against {sorted(set(labels))[:10]}"
@@ -67,8 +67,8 @@ def accuracy_files(
         "cases": len(items),
         "split": split,
     }
-    for flag, wanted in (("trained_on", "train"), ("chosen_on", "val")):
-        summary[flag] = [item.name for item, use in zip(items, uses, strict=False) if use == wanted]
+    for flag, wanted in USES.items():
+        summary[flag] = [own.name for own, use in zip(items, uses, strict=True) if use == wanted] if uses else None
     hardness = np.full(len(items), np.nan) if chances is None else entropy(chances)
     rows = [[items[k].name, truths[k], labels[k], int(right[k]), hardness[k]] for k in np.lexsort((-hardness, right))]
     sections = [

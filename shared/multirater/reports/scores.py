@@ -15,6 +15,7 @@ from ..metrics import Overlaps, q_score, qubiq_dice
 
 BINS = 10
 METRICS = ["qubiq_dice", "q_score", "ged", "diversity", "similarity", "hungarian_iou"]
+USES = {"trained_on": "train", "chosen_on": "val"}
 
 Later = Callable[[], np.ndarray]
 

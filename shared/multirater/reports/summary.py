@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..metrics.intervals import ratio_intervals
-from .scores import METRICS, Score
+from .scores import METRICS, USES, Score
 
 
 def patient_intervals(table: pd.DataFrame, columns: list[str]) -> dict[str, list[float]]:
@@ -34,12 +34,12 @@ def _dice(shared: int, total: int) -> float:
 
 
 def case_table(scores: Sequence[Score], seen: Mapping[str, str]) -> pd.DataFrame:
-    """A row per score, flagging the images that training saw, given their splits by fingerprint."""
+    """A row per score, flagging the images that training saw, if their splits are known by fingerprint."""
     return pd.DataFrame(
         {"case": own.case, "patient": own.patient, "structure": own.structure, "raters": own.raters}
         | own.metrics
         | {"dice": _dice(*own.overlap)}
-        | {"trained_on": seen.get(own.fingerprint) == "train", "chosen_on": seen.get(own.fingerprint) == "val"}
+        | {flag: seen.get(own.fingerprint) == split if seen else None for flag, split in USES.items()}
         for own in scores
     )
 
@@ -61,5 +61,8 @@ def summarise(scores: Sequence[Score], table: pd.DataFrame) -> dict[str, Any]:
         "calibration": _calibration(np.sum([own.calibration for own in scores], axis=0)),
         "cases": table["case"].nunique(),
         "patients": table["patient"].nunique(),
-        **{flag: table.loc[table[flag], "case"].unique().tolist() for flag in ("trained_on", "chosen_on")},
+        **{
+            flag: None if table[flag].isna().all() else table.loc[table[flag], "case"].unique().tolist()
+            for flag in USES
+        },
     }

@@ -44,7 +44,8 @@ def classify() -> None:
         table = output / "predictions.csv"
         files = {table.name: predictions_csv(found.names, run["plan"].classes, found.chances)}
         if found.names:
-            processes.by_first(lambda: publish(output, files, run["overwrite"] or _is_part(table, files)))
+            inputs = [run.path("dataset_dir")]
+            processes.by_first(lambda: publish(output, files, run["overwrite"] or _is_part(table, files), inputs))
         _raise_faults(found)
         logger.info("Classified %d item(s) into %s", len(found.names), table)
 
@@ -64,19 +65,16 @@ def _scored_items(dataset: Path, split: str | None) -> tuple[str, list[Item]]:
 def evaluate_classifier() -> None:
     """Score one split of ``dataset_dir`` against its true labels."""
     with running("train.json", "evaluate.json") as run, holding(output := run.path("output_dir")):
-        split, items = _scored_items(run.path("dataset_dir"), run.text.get("split"))
+        split, items = _scored_items(dataset := run.path("dataset_dir"), run.text.get("split"))
         _raise_faults(found := _classified(run, items))
         classes, seen = run["plan"].classes, read_fingerprints(Path(run["bundle_root"]))
         labels = np.array(classes)[found.chances.argmax(axis=1)].tolist()
-        uses = [seen.get(fingerprint) for fingerprint in found.fingerprints]
+        uses = [seen.get(fingerprint) for fingerprint in found.fingerprints if seen]
 
         def write() -> float:
             figures, files = accuracy_files(items, labels, split, found.chances, uses)
-            publish(
-                output,
-                {"predictions.csv": predictions_csv(found.names, classes, found.chances)} | files,
-                run["overwrite"],
-            )
+            files = {"predictions.csv": predictions_csv(found.names, classes, found.chances)} | files
+            publish(output, files, run["overwrite"], [table_in(dataset)] if items[0].pixels is None else [])
             return float(figures["accuracy"])
 
         logger.info("Split %s, %d item(s): accuracy %.4f", split, len(items), processes.by_first(write))

@@ -108,7 +108,7 @@ def _publish(run: Run, cases: Sequence[Case], split: str, seen: Mapping[str, str
     setup = {"split": split, "samples": run["samples"], "draws": run["draws"]}
     scores = [score for own in evaluator.scores for score in own]
     files = evaluation_files(scores, setup, shown, not run["plan"].anonymous, seen)
-    publish(run.path("output_dir"), files, run["overwrite"])
+    publish(run.path("output_dir"), files, run["overwrite"], [run.path("dataset_dir")])
     logger.info("Report: %s", run.path("output_dir") / "report.html")
 
 

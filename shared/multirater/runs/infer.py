@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..data.cases import Case
-from ..data.layouts import find_cases
+from ..data.layouts import check_apart, find_cases
 from ..data.points import Point, read_points
 from ..errors import InputError
 from .workflow import holding, running
@@ -33,6 +33,7 @@ def infer() -> None:
         plan, points = run["plan"], tuple(read_points(run.path("points"))) if "points" in run.text else None
         cases = find_cases(run.path("dataset_dir"), plan.channels, 3 if points else plan.spatial_dims)
         cases = _marked(cases, points, run.path("points")) if points else cases
+        check_apart(cases, run.path("output_dir"))
         run.fill({"dataset#data": tuple(cases), "points": points})
         evaluator = run["evaluator"]
         with holding(run.path("output_dir")):

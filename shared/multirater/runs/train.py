@@ -9,10 +9,13 @@ from pathlib import Path
 
 import torch
 
+from ..data.cases import is_anonymous
+from ..data.images import find_dims
 from ..data.layouts import find_cases
-from ..data.plan import Plan, derive_plan
+from ..data.plan import Plan, check_raters, derive_plan
 from ..data.splits import with_validation
 from ..data.survey import Surveyed, labelled, survey
+from ..errors import InputError
 from ..training.finetuning import inherit
 from ..weights import WEIGHTS, load_tensors
 from .fit import check_output, fit
@@ -42,6 +45,13 @@ def _train(run: Run) -> None:
     dataset, earlier, dims = run.path("dataset_dir"), run["plan"], run["network_def#spatial_dims"]
     check_output(run)
     cases = with_validation(labelled(find_cases(dataset, None, dims), dataset), run["val_fraction"], run["seed"])
+    names = {mask.rater for case in cases if case.split == "train" for mask in case.masks}
+    check_raters(1 if is_anonymous(cases[0], run["raters"]) else len(names))
+    if (found := find_dims(cases[:1], dims)) != dims:
+        start = "omba_unet_qubiq" if found == 2 else "omba_unet_liver3d"
+        raise InputError(
+            f"{dataset}: expected {dims}D data, found {found}D in case {cases[0].name}; start from {start}"
+        )
     surveyed = survey([case for case in cases if case.split != "test"], dims)
     plan = _plan(run, surveyed)
     if unused := [s.case.name for s in surveyed if not plan.can_learn_from(s)]:

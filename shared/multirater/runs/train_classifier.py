@@ -43,7 +43,9 @@ def _labelling(run: Run) -> tuple[Labelling, bool]:
         labelling = run["crowd"].label(mnist.read_mnist(dataset, "train"))
         logger.info("MNIST has one label per digit, so these annotators are simulated")
     else:
-        listed = read_labelling(table_in(dataset))
+        if (table := table_in(dataset)).resolve().parent == run.path("output_dir").resolve():
+            raise InputError(f"{table.parent}: expected a folder for the new bundle, found the labels; choose another")
+        listed = read_labelling(table)
         listed = listed.subset(item.split != "test" for item in listed.items)
         labelling = listed.labelled()
         if left := len(listed) - len(labelling):

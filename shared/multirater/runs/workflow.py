@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import copy
+import gc
 import inspect
 import sys
 from collections.abc import Iterator
@@ -86,6 +87,9 @@ class Run:
         defaults = ConfigParser.load_config_files([workflow.config_root_path / name for name in files]) | SHARING
         workflow.parser.update(_typed_as_none())
         given = SHARING | dict(workflow.parser.get())
+        if defaults.keys() - given.keys() and len(files) > 1:
+            listed = [str(workflow.config_root_path / name) for name in files]
+            raise InputError(f'--config_file: expected "{listed}", found only part of that')
         check_names(given, defaults)
         self.structures = read_structures(with_literals(given.get("structures"), None))
         self.priors = read_priors(with_literals(given.get("priors"), None))
@@ -121,6 +125,8 @@ def running(*files: str) -> Iterator[Run]:
     """A run in which a user's mistake ends the process with one line."""
     with one_line_errors():
         keep_freed_memory()
+        if _command_line():
+            gc.freeze()  # MONAI's imports last as long as the process, and each search of them takes 0.3 s
         run = Run(*files)
         with processes.joined(torch.device(run["device"]), *(run.config.pop(name) for name in SHARING)):
             yield run

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from ..data.cases import Case
 from ..data.images import find_dims, read_image
 from ..data.labels import read_labels
-from ..data.layouts import PATIENT_FILE, find_cases, split_of
+from ..data.layouts import PATIENT_FILE, check_apart, find_cases, split_of
 from ..data.nifti import nifti_bytes
 from ..data.survey import labelled
 from ..errors import InputError
@@ -71,6 +71,7 @@ def simulate(dataset: Path, output: Path, radius: int = 1, rater: str | None = N
     for case in cases:
         if len(raters := sorted({mask.rater for mask in case.masks})) > 1:
             raise InputError(f"case {case.name}: expected one rater, found {raters}; choose one with --rater")
+    check_apart(cases, output)
     with exclusive(output):
         for case in tqdm(cases, desc="Simulating", unit="case", leave=False, disable=None):
             in_split = case.split in (None, split_of(case.name.split("/")[:-1]))

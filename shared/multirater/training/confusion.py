@@ -41,13 +41,17 @@ class ConfusionLoss:
     """The cross-entropy of every vote, per image, plus ``trace`` times the trace of the raters' mean matrix.
 
     That mean weighs raters by their labels. The beliefs count as imagined labels, spread over the training set.
+
+    The matrices learn from the network's chances raised to the power ``sharpening``. Otherwise the network explains
+    mistakes that all raters share as doubt about the image, and the raters look perfect. At 1 this is the paper's loss.
     """
 
-    def __init__(self, dataset: VotedImages, beliefs: Beliefs, trace: float = 0.01) -> None:
+    def __init__(self, dataset: VotedImages, beliefs: Beliefs, trace: float = 0.01, sharpening: float = 4.0) -> None:
         self.labels = dataset.votes.per_rater
         self.images = len(dataset)
         self.beliefs = beliefs
         self.trace = trace
+        self.sharpening = sharpening
 
     def __call__(self, opinion: Opinion, votes: Votes) -> Tensor:
         matrices = opinion.matrices
@@ -55,7 +59,9 @@ class ConfusionLoss:
         trace = mean.gather(1, opinion.order[:, None]).sum()  # the diagonal from before any renaming
         imagined = self.beliefs.imagined(matrices.detach().cpu().numpy() * self.labels[:, None, None])
         prior = -(matrices.new_tensor(imagined) * (matrices + TINY).log()).sum() / self.images
-        return surprise(opinion.chances, matrices, votes).sum() / votes.items + self.trace * trace + prior
+        sharp = (self.sharpening * opinion.chances.detach().log()).softmax(dim=1)
+        of_network, of_matrices = surprise(opinion.chances, matrices.detach(), votes), surprise(sharp, matrices, votes)
+        return (of_network + of_matrices - of_matrices.detach()).sum() / votes.items + self.trace * trace + prior
 
 
 class VoteValidator(Validator):
