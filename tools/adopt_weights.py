@@ -22,9 +22,8 @@ def adopt(trained: Path, shipped: Path) -> None:
         new, old = (json.loads((bundle / "configs" / name).read_bytes()) for bundle in (trained, shipped))
         if new.get("network_def") != old.get("network_def"):
             raise InputError(f"{trained}: expected the network_def of {shipped.name}, found another")
-        write_whole(
-            shipped / "configs" / name, json_bytes(old | {"plan": new["plan"] | {"facing": old["plan"]["facing"]}})
-        )
+        kept = {key: own for key, own in old["plan"].items() if key == "facing"}
+        write_whole(shipped / "configs" / name, json_bytes(old | {"plan": new["plan"] | kept}))
     for file in (WEIGHTS, FINGERPRINTS):
         write_whole(shipped / file, (trained / file).read_bytes())
 

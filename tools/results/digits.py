@@ -20,7 +20,7 @@ from .pages import markdown
 SMALL = {"crowd#images": 10_000, "epochs": 4}
 SYSTEMS = {
     "Confusion matrices (ours)": [],
-    "The paper's loss": ["paper_loss"],
+    "The same, `clear_images.yaml`": ["clear_images"],
     "No trace": ["no_trace"],
     "Raykar's EM": ["raykar_em"],
     "Single matrix": ["single_matrix"],
@@ -91,10 +91,10 @@ def mnist_baselines(data: Path, runs: Path, jobs: int) -> dict[str, str]:
 
 def mnist_skill(data: Path, runs: Path, jobs: int) -> dict[str, str]:
     """Where recovery breaks down, with one label per image."""
-    trials = {}
+    trials, clear = {}, ["clear_images"]
     for kind, skill in ((kind, skill) for kind, skills in SKILLS.items() for skill in skills):
         settings = SMALL | {"crowd#labels": "one", "crowd#annotators": kind, "crowd#skill": skill}
-        variants = [(["plain_cnn"], settings), (["paper_loss"], settings), ([], settings), ([], settings | TRUSTED)]
+        variants = [(["plain_cnn"], settings), ([], settings), (clear, settings), (clear, settings | TRUSTED)]
         trials[Crowd(kind, skill)] = [_trial(data, runs, *own) for own in variants[: 4 if kind == "flippers" else 3]]
     in_parallel([trial.train for own in trials.values() for trial in own], jobs)
     rows = []
@@ -103,7 +103,7 @@ def mnist_skill(data: Path, runs: Path, jobs: int) -> dict[str, str]:
         rows.append(
             [crowd.annotators.replace("_", "-").capitalize(), f"{crowd.skill:g}", *_cells(plain), *[*found, ""][:3]]
         )
-    headings = ["Annotators", "Skill", "Plain CNN", "The paper's loss", "Ours", "Ours with 50 trusted labels"]
+    headings = ["Annotators", "Skill", "Plain CNN", "Ours", "`clear_images.yaml`", "The same, 50 trusted labels"]
     return {"mnist_skill": markdown(headings, rows)}
 
 

@@ -1,3 +1,2 @@
-# The paper's loss without its trace penalty.
-loss#sharpening: 1.0
+# The matrices without the trace penalty.
 loss#trace: 0.0

@@ -1,3 +1,2 @@
 # One confusion matrix for all annotators (Sukhbaatar et al. 2015).
 network_def#shared: true
-loss#sharpening: 1.0

@@ -18,6 +18,10 @@ ASSUMPTION = (
     "No annotator's skill was given, so this assumes that, on average, annotators give each class's name more often to "
     "that class than to any other. If they do not, classes swap names here and nothing in the data shows it."
 )
+SINGLE_LABELS = (
+    "Most images have one label, so mistakes that all annotators share cannot be told from doubt about the image, and "
+    "all skills may be off by a like amount. A second label on some images helps."
+)
 REMEDY = " Naming one known expert with --priors settles it."
 
 
@@ -116,5 +120,6 @@ def training_files(labelling: Labelling, chances: np.ndarray, beliefs: Beliefs, 
     ]
     lead = f"{len(votes.item):,} labels by {votes.raters} annotator(s), on {votes.items:,} images."
     warnings = ["These annotators are simulated."] * simulated + [ASSUMPTION + REMEDY] * (not beliefs.known.any())
+    warnings += [SINGLE_LABELS] * bool(np.median(tally.sum(axis=1)) < 2)
     files["predictions.csv"] = predictions_csv([item.name for item in labelling.items], classes, chances)
     return files | report_files("Annotators and curated labels", lead, headlines, sections, warnings)

@@ -42,11 +42,11 @@ class ConfusionLoss:
 
     That mean weighs raters by their labels. The beliefs count as imagined labels, spread over the training set.
 
-    The matrices learn from the network's chances raised to the power ``sharpening``. Otherwise the network explains
-    mistakes that all raters share as doubt about the image, and the raters look perfect. At 1 this is the paper's loss.
+    The matrices learn from the network's chances raised to the power ``sharpening``. At 1, as in the paper, the
+    network may take mistakes that all raters share for doubt about the image. Above 1, it takes doubt for mistakes.
     """
 
-    def __init__(self, dataset: VotedImages, beliefs: Beliefs, trace: float = 0.01, sharpening: float = 4.0) -> None:
+    def __init__(self, dataset: VotedImages, beliefs: Beliefs, trace: float = 0.01, sharpening: float = 1.0) -> None:
         self.labels = dataset.votes.per_rater
         self.images = len(dataset)
         self.beliefs = beliefs
