@@ -28,5 +28,4 @@ def demo(folder: Path) -> None:
     _run([find_bundle("omba_unet_qubiq") / "configs" / "train.json"], data, folder / "bundle", "--epochs", "12")
     _run([configs / "inference.json"], data / "test", folder / "predictions")
     _run([configs / "train.json", configs / "evaluate.json"], data, folder / "evaluation")
-    print(f"\nThe raters beside the prediction and its uncertainty: {folder / 'evaluation' / 'cases.png'}")
-    print(f"The report: {folder / 'evaluation' / 'report.html'}")
+    print(f"\nThe raters beside the prediction and its uncertainty: {folder / 'evaluation' / 'report.html'}")

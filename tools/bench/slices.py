@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,6 +17,7 @@ from label_server import stock_app
 from multirater.bundle import OMBAUNet, folded
 from multirater.data.layouts import find_cases
 from multirater.model import Model
+from multirater.storage import json_bytes
 from results.experiments import LIDC, MNIST, QUBIQ
 from results.probes import all_maps, median_seconds, some_images
 from zoo.package import package
@@ -51,9 +53,11 @@ def python(data: Path, scratch: Path) -> Iterator[list[str]]:
     """Fifty draws and all four maps, per image."""
     lidc, kidney, ensemble = data / "lidc/test", data / "qubiq/kidney/Validation", call(_ensemble)
     paper = scratch / "paper"
-    bundle_command(
-        LIDC, ["train.json", "paper.yaml"], data / "lidc/val", paper, "--epochs", 1, "--val_fraction", 0, "--field", 48
-    )
+    brief = ["--epochs", 1, "--val_fraction", 0, "--field", 64, "--learning_rate", 0.002, "--loss#cross_entropy", 1.0]
+    bundle_command(LIDC, ["train.json", "paper.yaml"], data / "lidc/val", paper, *brief)
+    config = json.loads((paper / "configs/inference.json").read_bytes())
+    config["plan"]["field"] = None  # it was trained on the middle to save time, and is timed on the whole
+    (paper / "configs/inference.json").write_bytes(json_bytes(config))
     cases = [
         ("`omba_unet_lidc`, 128²", LIDC, lidc, SOME, "One float32 pass of four U-Nets of the paper's widths", ensemble),
         (
@@ -68,9 +72,9 @@ def python(data: Path, scratch: Path) -> Iterator[list[str]]:
             "`paper.yaml`, 128²",
             paper,
             lidc,
-            2,
+            4,
             "50 float32 passes",
-            call(partial(_passes, paper, lidc, 2), 1, 0).each(2),
+            call(partial(_passes, paper, lidc, 1), 1, 0),
         ),
     ]
     for title, bundle, dataset, count, baseline, theirs in cases:

@@ -23,6 +23,7 @@ FACTS = ("truth", "split", "patient")
 TRUTH = re.compile(r"ground[ _-]?truth|true[ _-]?(label|class)|gold([ _-]?(label|standard))?", re.IGNORECASE)
 NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 NOT_AVAILABLE = {"na", "n/a", "#n/a", "nan", "<na>"}
+WORTH_SPARSE = 2**12
 MAX_CLASSES = 1000
 MAX_ENTRIES = 2**26  # of all confusion matrices together
 
@@ -39,10 +40,14 @@ class Votes:
     classes: int
 
     @cached_property
-    def matrix(self) -> sparse.csr_array:
+    def matrix(self) -> sparse.csr_array | np.ndarray:
         """How often each item (row) got each class from each rater (column ``rater * classes + label``)."""
         where = (self.item, self.rater.astype(np.int64) * self.classes + self.label)
-        return sparse.csr_array((np.ones(len(self.item)), where), shape=(self.items, self.raters * self.classes))
+        shape = (self.items, self.raters * self.classes)
+        if shape[0] * shape[1] > WORTH_SPARSE:
+            return sparse.csr_array((np.ones(len(self.item)), where), shape=shape)
+        np.add.at(dense := np.zeros(shape), where, 1)
+        return dense
 
     @cached_property
     def _bounds(self) -> np.ndarray:

@@ -19,7 +19,7 @@ MAX_LABELS = 256
 def fit(patterns: Patterns) -> Estimate:
     """The classes' prior stays at their share of all votes, as in the paper and in ITK."""
     votes = patterns.votes()
-    return estimate(votes, prior=normalised(patterns.counts @ votes.tally), weights=patterns.counts)
+    return estimate(votes, prior=normalised(patterns.counts @ votes.tally), weights=patterns.counts, tolerance=1e-6)
 
 
 def likeliest(chances: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ from .tally import Tally
 
 MAX_DRAWS = 10_000
 MAX_AT_ONCE = 2**24  # voxels, for a network that must see the whole image
-FEATURES_AT_ONCE = 2**22  # the draws of one pass take about this many features a layer, and this much noise
+FEATURES_AT_ONCE = 2**22  # the draws of one pass take about this many features a layer, and four times as much noise
 LOGITS_AT_ONCE = 2**26
 WORTH_SCREENING = 8  # draws
 
@@ -123,7 +123,7 @@ class HypothesisInferer(Inferer):
         """Batches of `Segmenter.decode` within a box, each with the number of its first draw."""
         batch, width = features[0].shape[1], features[0].shape[-1]
         work = features[0].numel() if network.latent else batch * width * math.prod(side + 4 for side in sizes(box))
-        per_pass = max(FEATURES_AT_ONCE // max(work, noise_size(network)), 1)
+        per_pass = max(FEATURES_AT_ONCE // max(work, noise_size(network) // 4), 1)
         each = batch * len(self.plan.structures) * network.hypotheses * math.prod(sizes(box))
         for numbers in np.array_split(np.arange(draws), min(math.ceil(draws * each / LOGITS_AT_ONCE), draws)):
             logits = None

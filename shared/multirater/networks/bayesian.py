@@ -59,7 +59,7 @@ def _noise(seed: int, draw: int, size: int) -> np.ndarray:
     return np.random.default_rng([seed, draw]).standard_normal(size, np.float32)
 
 
-_recent_noise = lru_cache(maxsize=128)(_noise)
+_recent_noise = lru_cache(maxsize=64)(_noise)  # every box of every image meets the same draws
 
 
 @contextmanager
@@ -73,7 +73,7 @@ def hold_draws(network: nn.Module, draws: Sequence[int], seed: int = 0) -> Itera
     """
     layers = [layer for layer in network.modules() if isinstance(layer, Stochastic)]
     sizes = [layer.noise_size() for layer in layers]
-    noise = np.stack([(_recent_noise if sum(sizes) < 2**17 else _noise)(seed, k, sum(sizes)) for k in draws])
+    noise = np.stack([(_recent_noise if sum(sizes) < 2**21 else _noise)(seed, k, sum(sizes)) for k in draws])
     before = [layer.held for layer in layers]
     for layer, part in zip(layers, torch.from_numpy(noise).split(sizes, dim=1), strict=True):
         layer.held = part

@@ -57,15 +57,8 @@ def _metadata(source: dict[str, Any], name: str, contents: Contents) -> dict[str
         "spatial_shape": [] if isinstance(plan, ClassPlan) else spatial,
         "channel_def": {str(index): escape(label) for index, label in enumerate(contents.labels)},
     }
-    kept = (
-        "schema",
-        "required_packages_version",
-        "optional_packages_version",
-        "references",
-        "intended_use",
-        "pred_classes",
-    )
-    return {key: source[key] for key in kept if key in source} | {
+    kept = ("schema", "required_packages_version", "references", "intended_use", "pred_classes")
+    return {key: source[key] for key in kept} | {
         "name": escape(name),
         "version": "0.1.0",
         "changelog": {"0.1.0": "trained"},

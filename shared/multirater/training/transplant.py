@@ -57,6 +57,7 @@ def graft(image: Tensor, masks: Tensor, present: Tensor, share: float) -> tuple[
     This is for lesions within an organ. They keep their contrast to it, give or take a third, and each rater's outline.
     """
     images, outlines = image.clone(), masks.clone()
+    organs, lesions = masks[:, 0].amin(dim=1), masks[:, -1].amax(dim=1)
     for host in range(len(image)):
         donor = (host + 1) % len(image)
         if torch.rand(()) >= share or not present[[host, donor]].all():
@@ -64,13 +65,12 @@ def graft(image: Tensor, masks: Tensor, present: Tensor, share: float) -> tuple[
         source, target = outlined_voxel(masks[donor, -1:]), outlined_voxel(masks[host, :1])
         if source is None or target is None:
             continue
-        organs, lesions = masks[[host, donor], 0].amin(dim=1), masks[[host, donor], -1].amax(dim=1)
-        level, donor_level = map(_healthy, image[[host, donor]], organs, lesions)
+        level, donor_level = (_healthy(image[k], organs[k], lesions[k]) for k in (host, donor))
         shifts = list(zip((target - source).tolist(), image.shape[2:], strict=True))
         to = [slice(max(shift, 0), size + min(shift, 0)) for shift, size in shifts]
         of = [slice(max(-shift, 0), size - max(shift, 0)) for shift, size in shifts]
         tissue = level + (cut(image[donor], of) - donor_level) * (1 + (torch.rand(()).item() * 2 - 1) / 3)
-        cut(images[host], to).lerp_(tissue, cut(lesions[1] * organs[1], of) * cut(organs[0], to))
+        cut(images[host], to).lerp_(tissue, cut(lesions[donor] * organs[donor], of) * cut(organs[host], to))
         cut(outlines[host, -1], to).clamp_(min=cut(masks[donor, -1], of).minimum(cut(masks[host, 0], to)))
     return images, outlines
 
