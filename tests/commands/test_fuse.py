@@ -6,8 +6,8 @@ from dicom_files import AFFINE
 from files import case_folders, contents, infer, read, rows, save, square
 from label_files import train_classifier
 from multirater.cli import main
+from multirater.data.label_tables import read_labelling
 from multirater.data.layouts import find_cases
-from multirater.data.votes import read_labelling
 from multirater.fusion import staple
 
 

@@ -13,10 +13,10 @@ from dicom_files import ring, write_series, write_structure_set
 from files import save, square
 from multirater.data.cases import MaskFile
 from multirater.data.images import read_file
+from multirater.data.label_tables import read_labelling
 from multirater.data.labels import read_label_file
 from multirater.data.layouts import find_cases
 from multirater.data.points import read_points
-from multirater.data.votes import read_labelling
 from multirater.errors import InputError
 
 SEEDS = pytest.mark.parametrize("seed", range(int(os.environ.get("FUZZ_SEEDS", 2))))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from multirater.data.votes import read_labelling
+from multirater.data.label_tables import read_labelling
 from multirater.errors import InputError
 
 EXPECTED = [("a.png", "007", "-2"), ("a.png", "7", "0"), ("b.png", "7", "5")]

@@ -12,7 +12,7 @@ import pandas as pd
 import SimpleITK as sitk
 
 from multirater.data.images import read_file
-from multirater.data.votes import read_labelling
+from multirater.data.label_tables import read_labelling
 from multirater.fusion import dawid_skene, multi_label_staple, staple
 from multirater.metrics import generalized_energy_distance
 from multirater.simulation.phantoms import phantom

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from multirater.data.votes import read_labelling
+from multirater.data.label_tables import read_labelling
 from multirater.storage import json_bytes, write_whole
 
 from .classifiers import Trial, accuracy, in_parallel

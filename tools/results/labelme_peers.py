@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from multirater.bundle import KernelMuon, polynomial_schedule
-from multirater.data.votes import read_labelling
+from multirater.data.label_tables import read_labelling
 from multirater.model import bundle_scripts
 
 from .experiments import MNIST

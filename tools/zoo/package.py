@@ -46,7 +46,8 @@ def package(bundle: Path, output: Path, url: str = "", schema: Path | None = Non
             f"{bundle / 'configs/metadata.json'}: expected a name of letters, digits, _ . and -, found {name!r}"
         )
     folder, release = output / name, f"{name}_v{metadata['version']}"
-    if folder.exists() and not (folder / "multirater").is_dir() or folder.resolve() in (bundle, *bundle.parents):
+    is_package = (folder / "multirater").is_dir() and not (folder / "training").exists()
+    if (folder.exists() and not is_package) or folder.resolve() in (bundle, *bundle.parents):
         raise InputError(
             f"{folder}: expected an earlier package or nothing, found other files; choose another --output_dir"
         )

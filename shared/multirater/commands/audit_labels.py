@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from ..data.votes import Labelling, labelling_faults, read_label_table, to_labelling
+from ..data.label_tables import labelling_faults, read_label_table, to_labelling
+from ..data.votes import Labelling
 from ..errors import InputError
 from ..fusion.annotators import Beliefs, entropy, interval
-from ..fusion.em import Estimate, confusions
+from ..fusion.em import Fused, confusions
 from ..metrics.agreement import Pairs, alpha_terms, krippendorff_alpha, schools
 from ..metrics.intervals import ratio_intervals
 from ..reports.annotators import ASSUMPTION, annotator_parts, wanted_section
@@ -43,7 +44,7 @@ def _notes(listed: Labelling) -> Iterator[str]:
     )
 
 
-def _pairs(labelling: Labelling, found: Estimate) -> tuple[Section, list[list[str]]]:
+def _pairs(labelling: Labelling, found: Fused) -> tuple[Section, list[list[str]]]:
     """Schools go by the raters' matrices, since two who share few images can still make the same mistakes."""
     votes, raters, pairs = labelling.votes, labelling.raters, Pairs.of(labelling.votes)
     busiest = np.argsort(-votes.per_rater, kind="stable")
@@ -77,7 +78,7 @@ def _pairs(labelling: Labelling, found: Estimate) -> tuple[Section, list[list[st
     ), found_schools
 
 
-def _by_class(labelling: Labelling, found: Estimate) -> Section:
+def _by_class(labelling: Labelling, found: Fused) -> Section:
     counts = confusions(labelling.votes, found.posterior)
     hits, members = counts.diagonal(axis1=1, axis2=2), counts.sum(axis=2)
     others = members.sum(axis=1, keepdims=True) - members
@@ -96,7 +97,7 @@ def _by_class(labelling: Labelling, found: Estimate) -> Section:
     )
 
 
-def _disputed(labelling: Labelling, found: Estimate) -> Section:
+def _disputed(labelling: Labelling, found: Fused) -> Section:
     tally, doubt = labelling.votes.tally, entropy(found.posterior)
     labels = tally.sum(axis=1)
     with np.errstate(invalid="ignore"):

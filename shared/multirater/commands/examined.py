@@ -13,10 +13,10 @@ from ..data.cases import Case
 from ..data.geometry import Box, enclosing
 from ..data.image import Image
 from ..data.images import find_dims, image_stem, read_image
+from ..data.label_tables import IMAGE
 from ..data.labels import LabelMap, labels_or_faults
 from ..data.survey import each_case
 from ..data.tables import read_table
-from ..data.votes import IMAGE
 from ..errors import InputError
 
 

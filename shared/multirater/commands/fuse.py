@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ..data.label_tables import read_labelling
 from ..data.layouts import check_apart, find_cases
 from ..data.nifti import nifti_bytes
 from ..data.structures import Structures, find_structures, rater_masks
 from ..data.survey import each_case, labelled
-from ..data.votes import read_labelling
 from ..errors import InputError
 from ..fusion.em import dawid_skene, normalised
 from ..fusion.masks import fit, likeliest

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..data.images import read_image
+from ..data.label_tables import IMAGE, LABEL, class_name, read_label_table, read_labelling
 from ..data.layouts import find_cases
 from ..data.splits import select_split
 from ..data.structures import Structures, case_masks, find_structures, raters_of
 from ..data.survey import each_case, labelled
-from ..data.votes import IMAGE, LABEL, class_name, read_label_table, read_labelling
 from ..errors import InputError
 from ..reports.accuracy import accuracy_files, with_truth
 from ..reports.evaluation import evaluation_files

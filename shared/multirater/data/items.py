@@ -19,10 +19,11 @@ from .grid import Grid, upright_axes
 from .image import Image, check_size, from_array
 from .images import PICTURES, read_file
 from .intensities import AIR_HU, looks_like_ct, network_input, usual_channels
+from .label_tables import read_labelling
 from .layouts import find_cases
 from .mnist import holds_mnist, read_mnist
 from .survey import each_case
-from .votes import Item, Labelling, read_labelling
+from .votes import Item, Labelling
 
 EIGHT_BITS = (0.0, 255.0)
 FOR_MASKS = "; for masks, start from omba_unet_qubiq (2D) or omba_unet_liver3d (3D)"

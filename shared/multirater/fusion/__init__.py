@@ -1,6 +1,6 @@
 """One label from several raters' masks or class labels, with no network."""
 
-from .em import Estimate, dawid_skene
+from .em import Fused, dawid_skene
 from .masks import MultiLabelStaple, Staple, multi_label_staple, staple
 
-__all__ = ["Estimate", "MultiLabelStaple", "Staple", "dawid_skene", "multi_label_staple", "staple"]
+__all__ = ["Fused", "MultiLabelStaple", "Staple", "dawid_skene", "multi_label_staple", "staple"]

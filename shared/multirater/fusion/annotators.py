@@ -11,7 +11,7 @@ from scipy.special import betaincinv, entr
 
 from ..data.votes import Votes
 from ..errors import InputError
-from .em import FLOOR, Estimate, confusions, estimate, normalised, posterior
+from .em import FLOOR, Fused, confusions, estimate, normalised, posterior
 
 PRIOR_LABELS = 20.0  # per class: what a stated skill is worth
 WANTED = 200
@@ -69,7 +69,7 @@ class Beliefs:
         fit = np.einsum("rks,rcs->ck", counts, np.log(self.stated))
         return linear_sum_assignment(fit + 0.5 * np.eye(self.classes), maximize=True)[1]
 
-    def estimate(self, votes: Votes, chances: np.ndarray | None = None) -> Estimate:
+    def estimate(self, votes: Votes, chances: np.ndarray | None = None) -> Fused:
         """The true classes and the matrices, from the votes and, if there is one, a network's chances for each item."""
         return estimate(votes, chances, chances, imagined=self.imagined, tolerance=1e-4, iterations=100)
 
@@ -81,7 +81,7 @@ def interval(right: np.ndarray, tried: np.ndarray) -> np.ndarray:
     return np.where(tried >= 0.5, [share, np.minimum(low, share), np.maximum(high, share)], np.nan)
 
 
-def skills(found: Estimate, votes: Votes) -> np.ndarray:
+def skills(found: Fused, votes: Votes) -> np.ndarray:
     """Per rater, the share of all items that they would label rightly, as an `interval` for their number of labels.
 
     It takes the estimated true classes as given.
@@ -95,7 +95,7 @@ def entropy(chances: np.ndarray) -> np.ndarray:
     return entr(chances).sum(axis=-1)
 
 
-def wanted_labels(found: Estimate, votes: Votes) -> list[tuple[int, int, float]]:
+def wanted_labels(found: Fused, votes: Votes) -> list[tuple[int, int, float]]:
     """The (item, rater, gain) that would tell most, best first: the mutual information of a new label with the truth.
 
     Each item appears once, with the best rater who has not labelled it yet.

@@ -13,7 +13,7 @@ FLOOR = 1e-10  # the least count or probability, so that one vote cannot rule a 
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class Fused:
     """What the votes say of the items and of the raters.
 
     Attributes:
@@ -51,7 +51,7 @@ def estimate(
     imagined: Callable[[np.ndarray], np.ndarray] | None = None,
     tolerance: float = 1e-7,
     iterations: int = 1000,
-) -> Estimate:
+) -> Fused:
     """Alternate between the raters' matrices and the items' classes, until no matrix entry moves by the tolerance.
 
     Args:
@@ -69,9 +69,9 @@ def estimate(
         chances = posterior(votes, matrices, normalised(truth.sum(axis=0)) if prior is None else prior)
         if np.abs(matrices - before).max() < tolerance:
             break
-    return Estimate(chances, matrices)
+    return Fused(chances, matrices)
 
 
-def dawid_skene(votes: Votes) -> Estimate:
+def dawid_skene(votes: Votes) -> Fused:
     """The maximum-likelihood classes and matrices (Dawid and Skene 1979)."""
     return estimate(votes, tolerance=1e-4, iterations=100)

@@ -10,13 +10,13 @@ import numpy as np
 
 from ..errors import InputError
 from ..metrics.arrays import as_masks, as_stack
-from .em import Estimate, estimate, normalised
+from .em import Fused, estimate, normalised
 from .patterns import Patterns
 
 MAX_LABELS = 256
 
 
-def fit(patterns: Patterns) -> Estimate:
+def fit(patterns: Patterns) -> Fused:
     """The classes' prior stays at their share of all votes, as in the paper and in ITK."""
     votes = patterns.votes()
     return estimate(votes, prior=normalised(patterns.counts @ votes.tally), weights=patterns.counts, tolerance=1e-6)

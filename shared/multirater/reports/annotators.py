@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.votes import Labelling
 from ..fusion.annotators import Beliefs, entropy, skills, wanted_labels
-from ..fusion.em import Estimate
+from ..fusion.em import Fused
 from .accuracy import predictions_csv
 from .charts import MOST_MATRICES, confusion_chart, skill_chart
 from .page import Headline, Picture, Section, Table, report_files
@@ -25,7 +25,7 @@ SINGLE_LABELS = (
 REMEDY = " Naming one known expert with --priors settles it."
 
 
-def _heat_maps(labelling: Labelling, found: Estimate, ranked: np.ndarray) -> Picture:
+def _heat_maps(labelling: Labelling, found: Fused, ranked: np.ndarray) -> Picture:
     labels = labelling.votes.per_rater
     busiest = set(np.argsort(-labels, kind="stable")[:MOST_MATRICES])
     shown = [rater for rater in ranked if rater in busiest and labels[rater]]
@@ -33,7 +33,7 @@ def _heat_maps(labelling: Labelling, found: Estimate, ranked: np.ndarray) -> Pic
     return confusion_chart(found.matrices[shown], titles, labelling.classes)
 
 
-def annotator_parts(labelling: Labelling, found: Estimate) -> tuple[list[Section], dict[str, bytes]]:
+def annotator_parts(labelling: Labelling, found: Fused) -> tuple[list[Section], dict[str, bytes]]:
     """The sections on skill and confusion, and the files of the matrices."""
     raters, classes, labels = labelling.raters, labelling.classes, labelling.votes.per_rater
     figures = skills(found, labelling.votes)
@@ -67,7 +67,7 @@ def annotator_parts(labelling: Labelling, found: Estimate) -> tuple[list[Section
     }
 
 
-def wanted_section(labelling: Labelling, found: Estimate) -> Section:
+def wanted_section(labelling: Labelling, found: Fused) -> Section:
     """The images most worth another label, and whom to ask."""
     rows = [
         [labelling.items[i].name, labelling.raters[r], gain] for i, r, gain in wanted_labels(found, labelling.votes)

@@ -21,6 +21,7 @@ WIDTH = 11.8
 MAPS = {"probability": ("cividis", 1.0), "disagreement": ("magma", 0.25), "epistemic": ("magma", 0.0)}  # 0: its own
 STYLES = ("solid", "dashed", "dotted")
 SAMPLES_SHOWN = 6
+GAPS = {"wspace": 0.03, "hspace": 0.03}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +49,12 @@ class Shown:
         return planes(self.image, outlined, dispute)
 
 
-def _sheet(rows: int, columns: int, title: str, shape: float = 1.0, width: float = WIDTH) -> tuple[Any, Any]:
-    """A grid of bare axes whose cells are ``shape`` times as high as wide, with room for a key below."""
-    height = rows * (width - 0.4) / columns * shape + 1.15
+def _sheet(shapes: Sequence[float], columns: int, title: str, width: float = WIDTH) -> tuple[Any, Any]:
+    """A grid of bare axes with a row for each ratio of height to width, and room for a key below."""
+    height = (width - 0.4) / columns * sum(shapes) + 1.15
     figure = new_figure(width, height)
     margins = {"left": 0.3 / width, "right": 1 - 0.1 / width, "top": 1 - 0.62 / height, "bottom": 0.53 / height}
-    grid = figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins | {"wspace": 0.03, "hspace": 0.03})
+    grid = figure.subplots(len(shapes), columns, squeeze=False, height_ratios=shapes, gridspec_kw=margins | GAPS)
     for axes in grid.flat:
         axes.set(xticks=[], yticks=[])
     figure.text(0.3 / width, 1 - 0.24 / height, literal(title, 110), fontsize=11, weight="bold")
@@ -91,15 +92,15 @@ def _heat(axes: Any, values: np.ndarray, colours: str, top: float, aspect: float
         axes.figure.colorbar(drawn, cax=bar, orientation="horizontal", ticks=[0, top], format="%.2g")
 
 
-def _cell_shape(views: Sequence[Plane]) -> float:
-    return float(np.clip(max(len(own.voxels) * own.aspect / own.voxels.shape[1] for own in views), 0.4, 1.2))
+def _cell_shape(plane: Plane) -> float:
+    return float(np.clip(len(plane.voxels) * plane.aspect / plane.voxels.shape[1], 0.4, 1.2))
 
 
 def case_picture(shown: Shown, named: bool) -> Picture:
     """A row per plane: the raters' outlines, the consensus with any predicted raters, and the maps."""
     estimate, (views, _) = shown.estimate, shown.view
     maps = {"probability": lambda: estimate.probability, **estimate.maps}
-    figure, grid = _sheet(len(views), 2 + len(maps), shown.title, _cell_shape(views), WIDTH * (2 + len(maps)) / 5)
+    figure, grid = _sheet(list(map(_cell_shape, views)), 2 + len(maps), shown.title, WIDTH * (2 + len(maps)) / 5)
     names = list(dict.fromkeys([*estimate.outlines, *shown.raters]))
     for row, plane in zip(grid, views, strict=True):
         for axes in row[:2]:
@@ -139,7 +140,7 @@ def samples_picture(shown: Shown) -> Picture:
     samples = shown.estimate.samples_at(plane.voxels.ravel()).reshape(-1, *plane.voxels.shape)
     raters = np.array([plane.of(mask) for mask in shown.raters.values()])
     chosen = np.unique(np.linspace(0, len(samples) - 1, SAMPLES_SHOWN).round().astype(int))
-    figure, (row,) = _sheet(1, len(chosen) + 2, shown.title, _cell_shape([plane]), WIDTH * (len(chosen) + 2) / 8)
+    figure, (row,) = _sheet([_cell_shape(plane)], len(chosen) + 2, shown.title, WIDTH * (len(chosen) + 2) / 8)
     for axes, index in zip(row, chosen, strict=False):
         _backdrop(axes, shown, plane)
         _outline(axes, samples[index], COLOURS[0])
@@ -158,7 +159,7 @@ def attention_picture(shown: Shown) -> list[Picture]:
     if not decoders:
         return []
     rows, columns = len(decoders), len(decoders[0])
-    figure, grid = _sheet(rows, columns, shown.title, width=1.9 * columns)
+    figure, grid = _sheet([1.0] * rows, columns, shown.title, width=1.9 * columns)
     names = list(shown.estimate.outlines) or [f"Decoder {number}" for number in range(1, rows + 1)]
     for row, name, (image, *gates) in zip(grid, names, decoders, strict=False):
         row[0].imshow(upright_picture(image, shown.image), cmap="gray")

@@ -11,8 +11,9 @@ import numpy as np
 from .. import processes
 from ..data import mnist
 from ..data.items import find_items, table_in
+from ..data.label_tables import read_labelling
 from ..data.splits import select_split
-from ..data.votes import Item, read_labelling
+from ..data.votes import Item
 from ..errors import InputError
 from ..inference.classes import Classified, items_at_once
 from ..reports.accuracy import accuracy_files, predictions_csv, with_truth

@@ -7,15 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from torch.nn import functional as F
 
 from .. import processes
 from ..data.cases import Case, plain_name
-from ..data.geometry import grown, sizes, whole
-from ..data.grid import Grid
 from ..data.images import read_image
 from ..data.layouts import find_cases
 from ..data.plan import Plan
@@ -23,7 +17,7 @@ from ..data.splits import select_split
 from ..data.structures import Structures
 from ..data.survey import labelled
 from ..errors import InputError
-from ..networks.bayesian import hold_draws
+from ..inference.attention import attention_planes
 from ..networks.omba_unet import OMBAUNet
 from ..reports.figures import Shown
 from ..reports.scores import Estimate
@@ -63,37 +57,6 @@ def _with_structures(plan: Plan, asked: Structures | None, cases: Sequence[Case]
     return plan
 
 
-def _attention(network: OMBAUNet, item: dict[str, Any], centre: Sequence[int]) -> list[list[np.ndarray]]:
-    """Per decoder, the image and each gate's coefficients, on the axial plane through an upright voxel."""
-    grid = item["grid"]
-    against = [axis for axis, side in enumerate(grid.facing[: len(centre)]) if side not in "RAS"]
-    centre = [
-        Grid.of(item["source"]).working[axis] - 1 - at if axis in against else at for axis, at in enumerate(centre)
-    ]
-    image = item["image"]
-    at = [
-        (own - side.start) * n // (side.stop - side.start)
-        for own, side, n in zip(centre, grid.field, grid.working, strict=True)
-    ]
-    near = grown(tuple(slice(k, k + 1) for k in np.clip(at, 0, np.array(grid.working) - 1)), 64, 64, grid.working)
-    tensor = image[None, :, *near].to(next(network.parameters()).device)
-    with hold_draws(network, [0]):
-        maps = network.attention_maps(tensor)
-    padded = network.pad(tensor)
-    plane: Any = (
-        *whole(sizes(near)[:2]),
-        *(int(np.clip(at[2] - near[2].start, 0, sizes(near)[2] - 1)) for _ in at[2:]),
-    )
-    return [
-        [
-            F.interpolate(own[None].float(), padded.shape[2:])[0, 0][plane].flip(against).cpu().numpy()
-            for own in (padded[:, 0], *gates)
-        ]
-        for gates in maps
-        if gates
-    ]
-
-
 def _publish(run: Run, cases: Sequence[Case], split: str, seen: Mapping[str, str]) -> None:
     from ..reports.evaluation import evaluation_files  # needs pandas, which MONAI Label's environment lacks
 
@@ -101,7 +64,7 @@ def _publish(run: Run, cases: Sequence[Case], split: str, seen: Mapping[str, str
 
     def shown(name: str, structure: str) -> Shown:
         item = evaluator.predicted(by_name[name])
-        attend = partial(_attention, evaluator.tuned, item) if isinstance(evaluator.tuned, OMBAUNet) else None
+        attend = partial(attention_planes, evaluator.tuned, item) if isinstance(evaluator.tuned, OMBAUNet) else None
         estimate = Estimate.of(item["pred"][structure], run["samples"])
         return Shown(f"{name}, {structure}", item["source"], item["masks"][structure], estimate, attend)
 

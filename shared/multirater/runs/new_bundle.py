@@ -18,6 +18,7 @@ from .stored import FINGERPRINTS, FORMAT_VERSION, escape, plan_arguments
 from .workflow import Run
 
 COPIED = ("LICENSE", "configs/evaluate.json", "configs/multi_gpu_train.json", "configs/logging.conf", "scripts/*.py")
+PACKAGE = ("multirater/**/*.py", "multirater/**/*.html")  # an archive brings its own, and so must what it trains
 PER_RUN = ("bundle_root", "device", "overwrite", "finetune", "download")
 DATA_LICENSE = "Before you share this bundle, name its training data here, with its terms and who labelled it.\n"
 
@@ -107,9 +108,10 @@ def bundle_files(run: Run, contents: Contents) -> dict[str, bytes]:
     if config["finetune"]:
         terms += "\nIt was fine-tuned from weights whose data has these terms:\n\n"
         terms += (source / "docs" / "data_license.txt").read_text(encoding="utf-8")
+    copied = [path for pattern in COPIED + PACKAGE for path in source.glob(pattern)]
     splits = [(member.name, member.patient, member.split) for member in contents.members]
     return {
-        **{path.relative_to(source).as_posix(): path.read_bytes() for glob in COPIED for path in source.glob(glob)},
+        **{path.relative_to(source).as_posix(): path.read_bytes() for path in copied},
         "configs/train.json": json_bytes(config | {key: train[key] for key in PER_RUN if key in train}),
         "configs/inference.json": json_bytes(inference | {key: config[key] for key in ("plan", "network_def")}),
         "configs/metadata.json": json_bytes(_metadata(metadata, run.path("output_dir").resolve().name, contents)),

@@ -18,8 +18,9 @@ from monai.utils import instantiate
 from .. import processes
 from ..data import mnist
 from ..data.items import EIGHT_BITS, ClassPlan, derive_class_plan, table_in
+from ..data.label_tables import read_labelling
 from ..data.splits import with_validation
-from ..data.votes import Labelling, read_labelling
+from ..data.votes import Labelling
 from ..errors import InputError
 from ..inference.classes import fingerprints
 from ..networks.blocks import folded
