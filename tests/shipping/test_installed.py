@@ -1,6 +1,7 @@
 """An archive, a wheel and a git URL, each in an environment that holds only what it declares."""
 
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -29,6 +30,17 @@ def environment(folder, *requirements):
     run(sys.executable, "-m", "venv", folder)
     run(folder / "bin/python", "-m", "pip", "install", "--no-compile", *requirements)
     return folder / "bin"
+
+
+def repository(folder):
+    """The URL of a git repository that holds the working tree as it is."""
+    for name in ("shared", "bundles"):
+        shutil.copytree(ROOT / name, folder / name)
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    for command in (["init"], ["add", "."], ["commit", "-m", "All"]):
+        run("git", "-c", "user.name=Test", "-c", "user.email=test@example.org", *command, folder=folder)
+    return folder.as_uri()
 
 
 def bundle_run(python, bundle, config, *arguments):
@@ -90,7 +102,15 @@ def test_a_wheel_and_a_git_url_bring_the_bundles(picture, tmp_path):
     for source in ("wheel", "git"):
         (work := tmp_path / source).mkdir()
         if source == "git":
-            run(programs / "python", "-m", "pip", "install", "--no-deps", "--force-reinstall", f"git+{ROOT.as_uri()}")
+            run(
+                programs / "python",
+                "-m",
+                "pip",
+                "install",
+                "--no-deps",
+                "--force-reinstall",
+                f"git+{repository(tmp_path / 'clone')}",
+            )
         paths = [Path(run(programs / "multirater", "path", name, folder=work)) for name in shipped_names()]
         assert all(path.is_relative_to(tmp_path / "env") and (path / "models/model.pt").exists() for path in paths)
         code = f"import multirater; print(multirater.load('prob_unet_lidc').predict({str(picture)!r}).consensus.shape)"

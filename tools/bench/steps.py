@@ -1,7 +1,8 @@
-"""A training step in 2D and 3D, and how soon the classifier is good."""
+"""A training step in 2D and 3D, and how soon whole runs are good."""
 
 from __future__ import annotations
 
+import json
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -90,3 +91,14 @@ def training(data: Path, scratch: Path) -> Iterator[list[str]]:
     cost = bundle_command(MNIST, ["train.json"], data / "mnist", scratch / "quick", "--epochs", 2)
     right = apart(lambda: accuracy(scratch / "quick", read_mnist(data / "mnist", "test")))
     yield row(f"MNIST with `--epochs 2`, the whole command, to {right:.2%}", cost)
+    for title, bundle, dataset, settings, metric in (
+        ("The kidney with no settings", QUBIQ, "qubiq/kidney/Training", [], "qubiq_dice"),
+        ("LIDC with `--epochs 1 --field 48`", LIDC, "lidc", ["--epochs", 1, "--field", 48], "ged"),
+    ):
+        cost = bundle_command(
+            bundle, ["train.json"], data / dataset, trained := scratch / f"{metric}_bundle", *settings
+        )
+        held_out = data / ("lidc/val" if bundle == LIDC else "qubiq/kidney/Validation")
+        bundle_command(trained, ["train.json", "evaluate.json"], held_out, scratch / metric, "--draws", 8)
+        figure = json.loads((scratch / metric / "metrics.json").read_bytes())[metric]
+        yield row(f"{title}, the whole command, to a `{metric}` of {figure:.3f} on `{held_out.name}`", cost)

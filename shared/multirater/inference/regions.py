@@ -47,6 +47,11 @@ def _merged(boxes: list[Box]) -> list[Box]:
     return boxes
 
 
+def _cost(box: Box) -> int:
+    """Of decoding a box, in voxels: it needs a halo, and has an overhead whatever its size."""
+    return math.prod(size + 8 for size in sizes(box)) + 1500
+
+
 def doubtful_boxes(probes: Tensor, core: Box) -> list[Box]:
     """Separate boxes in the core that hold all but certain background, from two draws' ``(2, count, *spatial)`` logits.
 
@@ -60,7 +65,8 @@ def doubtful_boxes(probes: Tensor, core: Box) -> list[Box]:
     found = ndimage.find_objects(ndimage.label(cells, np.ones([3] * cells.ndim))[0])
     boxes = [grown(tuple(slice(s.start * CELL, s.stop * CELL) for s in box), 1, 0, possible.shape) for box in found]
     boxes = _merged(boxes) if len(boxes) <= 8 * MOST_BOXES else boxes
-    boxes = boxes if len(boxes) <= MOST_BOXES else [enclosing(boxes)]
+    if len(boxes) > MOST_BOXES or (boxes and _cost(enclosing(boxes)) <= sum(map(_cost, boxes))):
+        boxes = [enclosing(boxes)]
     cut = [
         tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box, core, strict=True))
         for box in boxes
