@@ -91,13 +91,11 @@ def training(data: Path, scratch: Path) -> Iterator[list[str]]:
     cost = bundle_command(MNIST, ["train.json"], data / "mnist", scratch / "quick", "--epochs", 2)
     right = apart(lambda: accuracy(scratch / "quick", read_mnist(data / "mnist", "test")))
     yield row(f"MNIST with `--epochs 2`, the whole command, to {right:.2%}", cost)
-    for title, bundle, dataset, settings, metric in (
+    for title, bundle, folder, settings, metric in (
         ("The kidney with no settings", QUBIQ, "qubiq/kidney/Training", [], "qubiq_dice"),
         ("LIDC with `--epochs 1 --field 48`", LIDC, "lidc", ["--epochs", 1, "--field", 48], "ged"),
     ):
-        cost = bundle_command(
-            bundle, ["train.json"], data / dataset, trained := scratch / f"{metric}_bundle", *settings
-        )
+        cost = bundle_command(bundle, ["train.json"], data / folder, trained := scratch / f"{metric}_bundle", *settings)
         held_out = data / ("lidc/val" if bundle == LIDC else "qubiq/kidney/Validation")
         bundle_command(trained, ["train.json", "evaluate.json"], held_out, scratch / metric, "--draws", 8)
         figure = json.loads((scratch / metric / "metrics.json").read_bytes())[metric]
