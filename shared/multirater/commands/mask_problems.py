@@ -53,12 +53,11 @@ def gaps(cases: Sequence[Case], examined: Sequence[Examined], structures: Struct
     """Cases with no mask, and the masks that named raters lack."""
     if bare := [case.name for case in cases if not case.masks]:
         yield f"No mask at all in {len(bare)} case(s), which are left out: {_some(bare)}"
-    listed = {case.name: case for case in cases}
     for name in structures if named else ():
         drawn, missing = {case.case.name: raters_of(case.labels, [name]) for case in examined}, defaultdict(list)
         everyone = raters_of((label for case in examined for label in case.labels), [name])
         for case in examined:
-            unread = {mask.rater for mask in listed[case.case.name].masks} - {own.file.rater for own in case.labels}
+            unread = {mask.rater for mask in case.case.masks} - {own.file.rater for own in case.labels}
             for rater in set(everyone).difference(drawn[case.case.name], unread):
                 missing[rater].append(case.case.name)
         for rater in filter(missing.__contains__, everyone):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -43,9 +44,7 @@ def find_saved(folder: Path, cases: Sequence[Case]) -> dict[str, Path]:
     for path in sorted(folder.rglob("*")):
         if stem := image_stem(path.name):
             files.setdefault(path.with_name(stem), []).append(path)
-    users: dict[str, int] = {}
-    for name in (name for case in cases for name in _names(case)):
-        users[name] = users.get(name, 0) + 1
+    users = Counter(name for case in cases for name in _names(case))
     found = {}
     for case in cases:
         for place in (case_folder(folder, name) for name in _names(case) if name == case.name or users[name] == 1):
@@ -65,14 +64,14 @@ def saved_structures(place: Path) -> Structures | None:
         return {own["structure"]: tuple(own["values"]) for own in summaries if "structure" in own} or None
 
 
-def _maps(path: Path, image: Image, labels: bool = True) -> np.ndarray:
+def _maps(path: Path, image: Image) -> np.ndarray:
     """``(count, *shape)`` from a file with any number of maps along its last axis."""
     try:
-        found = read_file(path, image.spatial_dims, labels)
+        found = read_file(path, image.spatial_dims, labels=True)
     except InputError:
         if image.spatial_dims == 3:
             raise
-        found = read_file(path, 3, labels)
+        found = read_file(path, 3, labels=True)
         found = replace(found, voxels=np.moveaxis(found.voxels[0], 2, 0)[..., None], shape=found.shape[:2])
     maps = on_grid_of(image, found)
     return maps.reshape(len(maps), *image.shape)

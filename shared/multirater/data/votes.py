@@ -38,13 +38,13 @@ class Votes:
     def _bounds(self) -> np.ndarray:
         return self.item.searchsorted(np.arange(self.items + 1))
 
-    @property
+    @cached_property
     def tally(self) -> np.ndarray:
         """``(items, classes)`` counts."""
         flat = np.bincount(self.item * self.classes + self.label, minlength=self.items * self.classes)
         return flat.reshape(self.items, self.classes)
 
-    @property
+    @cached_property
     def per_rater(self) -> np.ndarray:
         """How many labels each rater gave."""
         return np.bincount(self.rater, minlength=self.raters)

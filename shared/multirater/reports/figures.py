@@ -135,7 +135,7 @@ def case_picture(shown: Shown, named: bool) -> Picture:
 
 
 def samples_picture(shown: Shown) -> Picture:
-    """Some samples over the raters' outlines, then the error map and the gamma map."""
+    """Some samples' outlines over the image, then the error map and the gamma map."""
     plane = shown.view[0][0]
     samples = shown.estimate.samples_at(plane.voxels.ravel()).reshape(-1, *plane.voxels.shape)
     raters = np.array([plane.of(mask) for mask in shown.raters.values()])
