@@ -1,1 +1,1 @@
-"""From users' files to cases, and from cases to tensors."""
+"""Cases and their annotations, structures, splits, and the one set of data checks."""

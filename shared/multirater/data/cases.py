@@ -1,98 +1,62 @@
-"""The one description of a data set that every layout and manifest becomes."""
+"""The one description of a data set that every layout becomes, for masks and for class labels alike."""
 
 from __future__ import annotations
 
-import re
-import unicodedata
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..errors import InputError
+import numpy as np
 
-MAX_RATERS = 256
-
-SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
+UNNAMED = ""  # the channel name of a file that is the whole image
 
 
-@dataclass(frozen=True)
-class MaskFile:
-    """One rater's mask. Without a structure's name, its label values or its segments' names say what is what."""
+@dataclass(frozen=True, slots=True)
+class Annotation:
+    """One rater's opinion of a case: a mask or a class.
 
-    path: Path
+    Attributes:
+        structure: what a mask shows. Without it, the mask's label values or segment names say what is what.
+        value_names: the structure of each label value, where the rater's tool stored that beside the mask.
+    """
+
     rater: str
+    mask: Path | None = None
     structure: str | None = None
+    label: str | None = None
+    value_names: tuple[tuple[int, str], ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Case:
-    """An image and the masks drawn on it. A mask that nobody drew is absent from ``masks``, never empty.
+    """An image and its annotations. One that nobody made is absent, never empty.
 
     Attributes:
         name: unique in its data set; outputs go in a folder of this name.
-        images: one file or folder of slices, or one per channel.
+        images: by channel name, a file or a folder of slices.
+        patient: the case's own name if the data does not say.
         split: ``train``, ``val``, ``test``, or None if the data does not say.
-        anonymous: the layout is one whose raters' names are no persons.
+        anonymous: in this layout, a rater's name is not one person.
+        truth: the true class, which only evaluation reads.
+        array: the image or feature vector itself, if it has no file of its own.
+        skipped: files that sit where a rater's would, in a format that is not read.
     """
 
     name: str
-    images: tuple[Path, ...]
-    masks: tuple[MaskFile, ...]
-    patient: str
+    images: Mapping[str, Path]
+    annotations: tuple[Annotation, ...] = ()
+    patient: str = ""
     split: str | None = None
     anonymous: bool = False
+    truth: str | None = None
+    array: np.ndarray | None = field(default=None, repr=False, compare=False)
+    skipped: tuple[Path, ...] = ()
 
+    def __post_init__(self) -> None:
+        if not self.patient:
+            object.__setattr__(self, "patient", self.name)
 
-def is_anonymous(case: Case, setting: str | None) -> bool:
-    """Whether raters' names are no persons: as the ``raters`` setting says, or else as the layout does."""
-    return setting == "anonymous" if setting else case.anonymous
-
-
-def natural_key(text: str) -> tuple[list[int | str], str]:
-    """Sorts ``slice-2`` before ``slice-10``."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]{1,99})", text))], text
-
-
-def plain_name(name: str) -> str:
-    """The same for names that differ only in case, spacing or the way that accents are encoded."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def spelling_faults(kind: str, names: Iterable[str]) -> Iterator[InputError]:
-    """Names that only look alike would silently count as two people."""
-    spellings: dict[str, str] = {}
-    for name in sorted(set(names)):
-        if (other := spellings.setdefault(plain_name(name), name)) != name:
-            yield InputError(f"{kind} {name}: expected one spelling, found {other!a} and {name!a}")
-
-
-def listing_faults(cases: Iterable[Case]) -> Iterator[InputError]:
-    """What is wrong before any file is read: repeated names and masks, and patients in two splits."""
-    cases = list(cases)
-    yield from spelling_faults("rater", (mask.rater for case in cases for mask in case.masks))
-    yield from spelling_faults("structure", (mask.structure for c in cases for mask in c.masks if mask.structure))
-    yield from spelling_faults("patient", (case.patient for case in cases if case.patient != case.name))
-    names: dict[str, Case] = {}
-    patients: dict[str, Case] = {}
-    for case in cases:
-        if (other := names.setdefault(case.name, case)) is not case:
-            yield InputError(
-                f"case {case.name}: expected one image of this name, found {other.images[0]} and {case.images[0]}"
-            )
-        if (other := patients.setdefault(case.patient, case)).split != case.split:
-            yield InputError(
-                f"patient {case.patient}: expected one split, found {other.split or 'none'} (case {other.name}) "
-                f"and {case.split or 'none'} (case {case.name})"
-            )
-        if (count := len({mask.rater for mask in case.masks})) > MAX_RATERS:
-            yield InputError(f"case {case.name}: expected at most {MAX_RATERS} raters, found {count}")
-        masks: dict[tuple[str, str | None], MaskFile] = {}
-        for mask in case.masks:
-            if (twin := masks.setdefault((mask.rater, mask.structure), mask)) is not mask:
-                yield InputError(
-                    f"case {case.name}: expected one mask by rater {mask.rater}, found {twin.path} and {mask.path}"
-                )
+    @property
+    def path(self) -> Path:
+        """The first channel's file."""
+        return next(iter(self.images.values()))

@@ -1,0 +1,77 @@
+"""MONAI's lists of dictionaries with an ``image`` and a ``label``, in a JSON file or in a config."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...errors import InputError
+from ...io.formats import image_stem
+from ...io.names import squeezed_name
+from ...io.tables import locate, read_text
+from ..cases import Annotation, Case
+from ..channels import IMAGE, by_channel
+from ..splits import split_named
+from .case_columns import PATIENT
+from .label_studies import value_names
+
+
+def _case(listing: Path, entry: Any, split: str | None) -> Case:
+    entry = entry if isinstance(entry, Mapping) else {"image": entry}
+    files = entry["image"] if isinstance(entry["image"], list | tuple) else [entry["image"]]
+    images = [locate(listing, str(file)) for file in files]
+    labels = entry.get("label") or {}
+    if isinstance(labels, str | Path):
+        labels = {entry.get("rater", "rater1"): labels}
+    elif isinstance(labels, list | tuple):
+        labels = {f"rater{number}": label for number, label in enumerate(labels, start=1)}
+    masks = {str(rater): locate(listing, str(label)) for rater, label in labels.items() if label}
+    below = images[0].is_relative_to(listing.parent)
+    *folders, file = images[0].relative_to(listing.parent).parts if below else images[0].parts[-2:]
+    stem = image_stem(file)
+    name = str(entry.get("case", "/".join(folders if IMAGE.fullmatch(stem) and folders else [*folders, stem])))
+    patient = next((str(value) for key, value in entry.items() if squeezed_name(key) in PATIENT), "")
+    annotations = tuple(Annotation(rater, mask, value_names=value_names(mask)) for rater, mask in masks.items())
+    return Case(name, by_channel(images), annotations, patient, split)
+
+
+def from_lists(sections: Mapping[str | None, Any], listing: Path, source: str) -> list[Case]:
+    """The cases in lists by split. A ``label`` is a path, a list of paths, or a path per rater.
+
+    Args:
+        listing: paths count from its folder.
+    """
+    cases: dict[tuple[str, tuple[Path, ...], str | None], Case] = {}
+    try:
+        for split, entries in sections.items():
+            for entry in entries:
+                case = _case(listing, entry, split)
+                key = case.name, tuple(case.images.values()), split
+                earlier = cases[key].annotations if key in cases else ()
+                cases[key] = replace(case, annotations=earlier + case.annotations)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(
+            f'{source} has a faulty entry ({error!r}). Write each as {{"image": …, "label": …}}.'
+        ) from error
+    return list(cases.values())
+
+
+def read(path: Path) -> list[Case]:
+    """A file with lists under ``training``, ``validation`` and ``test``."""
+    text = read_text(path)
+    sections: dict[str | None, list[Any]] = {}
+    try:
+        for name, entries in json.loads(text).items():
+            has_cases = isinstance(entries, list) and any(isinstance(e, dict) and "image" in e for e in entries)
+            if has_cases and not split_named(name):
+                raise InputError(f"{path} has cases under {name!r}. Call that list training, validation or test.")
+            if isinstance(entries, list) and split_named(name):
+                sections.setdefault(split_named(name), []).extend(entries)
+    except InputError:
+        raise
+    except (ValueError, RecursionError, AttributeError) as error:
+        raise InputError(f'{path} is no datalist ({error!r}). Write it as {{"training": [{{"image": …}}]}}.') from error
+    return from_lists(sections, path, str(path))

@@ -1,0 +1,117 @@
+"""Class labels in a long table (a row per label) or a wide one (a column per rater)."""
+
+from __future__ import annotations
+
+import logging
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from functools import cache
+
+from ...errors import InputError, listed
+from ...io.names import natural_key, squeezed_name
+from ...io.tables import Table, locate
+from ..cases import UNNAMED, Annotation, Case
+from ..label_set import LabelSet
+from ..settings import DataSettings
+from .case_columns import case_columns, facts_by_case, required_cells
+from .label_cells import NOT_AVAILABLE, NUMBER, Cell, check_rater_columns, no_label_marks
+
+logger = logging.getLogger(__name__)
+
+IMAGE = ("image", "task", "item", "question")
+RATER = ("rater", "annotator", "worker")
+LABEL = ("label", "answer")
+TRUTH = ("truth", "groundtruth", "truelabel", "trueclass", "gold", "goldlabel", "goldstandard")
+NO_RATER = re.compile(
+    r"(?:row|image|case|study|series|record|sample|accession)?(?:id|uid|index|idx|no\.?|nr\.?|number|#)|row|case"
+    r"|unnamed:\d+|(?:k|cv)?fold\d*|batch|age|sex|gender|site|cent(?:re|er)|date|time|timestamp|year|path|file(?:name)?"
+    r"|notes?|comments?|remarks?|majority(?:vote)?|consensus|mean|median|count|total|agreement|n(?:um)?(?:raters|labels|votes)"
+)
+COLUMNS = "case, image, rater and mask for masks; or image, rater and label for classes"
+MAX_CLASSES = 1000
+MAX_ENTRIES = 2**26  # of all confusion matrices together
+
+
+def header_rank(names: set[str]) -> float:
+    """How much a line is like the header of a table of labels or masks. A title may have one such word by chance."""
+    if names.isdisjoint(IMAGE):
+        return 0
+    return sum(not names.isdisjoint(group) for group in (IMAGE, RATER, LABEL, TRUTH, ["mask"])) + ("image" in names) / 2
+
+
+def class_name(text: str) -> str:
+    """A spreadsheet or pandas writes ``3.0`` for 3 in a column with gaps, and may use a typographic minus."""
+    plain = text.replace("\N{MINUS SIGN}", "-")
+    return match[1] if (match := re.fullmatch(r"(-?\d+)(?:[.,]0+)?", plain)) else unicodedata.normalize("NFC", text)
+
+
+def _in_order(classes: Collection[str]) -> list[str]:
+    numeric = all(NUMBER.fullmatch(name) for name in classes)
+    return sorted(classes, key=lambda name: (float(name), name)) if numeric else sorted(classes, key=natural_key)
+
+
+def _rater_columns(table: Table, taken: Collection[int | None], chosen: Iterable[str] | None) -> dict[str, int]:
+    header, image = table.header, table.column(*IMAGE) or 0
+    columns = [at for at, name in enumerate(header) if at not in taken and name]
+    if chosen is not None:
+        if unknown := [name for name in chosen if name not in header]:
+            raise InputError(f"--rater_columns has {unknown[0]!r}, which {table.path} lacks. Choose among {header}.")
+        return {name: header.index(name) for name in chosen}
+    if skipped := [at for at in columns if NO_RATER.fullmatch(squeezed_name(header[at]))]:
+        logger.info("These columns are no raters: %s", listed(header[at] for at in skipped))
+    raters = {header[at]: at for at in columns if at not in skipped}
+    if table.column(*RATER) is not None or (table.column(*LABEL) is not None and len(raters) > 1):
+        raise InputError(f"{table.path} has the columns {header}. Use {COLUMNS}, or a column per rater.")
+    if len(raters) < len(columns) - len(skipped):
+        raise InputError(f"{table.path} has several columns of one name in {header}. Give each rater one.")
+    for at in (at for at in range(image + 1, len(header)) if not header[at]):
+        for index, cell in enumerate(table.cells(at)):
+            if cell:
+                raise InputError(f"{table.place(index)} has {cell!r} in a column with no name. Name its rater.")
+    return raters
+
+
+def read(table: Table, settings: DataSettings) -> LabelSet:
+    """The order of the rows changes nothing. If a rater labelled an image twice, both labels count."""
+    image, rater, label, truth = columns = [table.column(*names) for names in (IMAGE, RATER, LABEL, TRUTH)]
+    names, tidy = required_cells(table, image), cache(class_name)
+    described, facts = case_columns(table, columns)
+    facts["truth"] = list(map(tidy, table.cells(truth)))
+    is_wide = rater is None or label is None
+    cells: list[Cell] = []
+    if is_wide:
+        for who, column in _rater_columns(table, [image, truth, *described], settings.rater_columns).items():
+            cells += [(name, who, tidy(text)) for name, text in zip(names, table.cells(column), strict=True)]
+    else:
+        texts = table.cells(label)
+        cells += zip(names, required_cells(table, rater, texts), map(tidy, texts), strict=True)
+    raters = sorted({who for _, who, _ in cells if who}, key=natural_key)
+    stated = None if settings.no_label is None else tuple(map(tidy, settings.no_label))
+    gaps = no_label_marks(cells, is_wide, table.path, stated)
+    cells = [cell for cell in cells if cell[2] not in gaps]
+    if is_wide and settings.rater_columns is None:
+        check_rater_columns(cells, table.path)
+    classes = {text for *_, text in cells}
+    if len(classes) > MAX_CLASSES or len(raters) * len(classes) ** 2 > MAX_ENTRIES:
+        raise InputError(
+            f"{table.path} has {len(classes)} classes and {len(raters)} raters. Use at most {MAX_CLASSES} classes, "
+            f"and keep raters x classes x classes within {MAX_ENTRIES:,}."
+        )
+    gaps |= {text for text in set(facts["truth"]) - classes if text.lower() in NOT_AVAILABLE}
+    annotations, annotation = defaultdict(list), cache(lambda who, text: Annotation(who, label=text))
+    for name, who, text in sorted(cells):
+        annotations[name].append(annotation(who, text))
+    cases = [
+        Case(
+            name,
+            {UNNAMED: locate(table.path, name)},
+            tuple(annotations[name]),
+            known.get("patient", ""),
+            known.get("split"),
+            truth=None if known.get("truth") in gaps else known.get("truth"),
+        )
+        for name, known in facts_by_case(table, names, facts).items()
+    ]
+    return LabelSet(sorted(cases, key=lambda case: natural_key(case.name)), raters, _in_order(classes))

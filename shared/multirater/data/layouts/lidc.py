@@ -1,0 +1,52 @@
+"""The two public exports of LIDC-IDRI as slices. Their readers are anonymous."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+
+from ..cases import UNNAMED, Annotation, Case
+from .folders import Folder
+
+MASKS = re.compile(r"mask-\d+")
+SLICE = re.compile(r"slice-\d+")
+CROP_MASK = re.compile(r"(.+)_(l\d+)")
+STRUCTURE = "nodule"
+
+
+def find_slices(folder: Folder) -> list[Case]:
+    """``<patient>/<nodule>/images/slice-N`` and ``mask-K/slice-N``. A case is a slice or, in 3D, the nodule."""
+    slices = folder.sub("images").files if "images" in folder.folders else []
+    if not slices or not all(SLICE.fullmatch(stem) for stem, _ in slices):
+        return []
+    patient, raters = folder.path.parent.name, list(filter(MASKS.fullmatch, folder.folders))
+    if folder.spatial_dims == 3:
+        stacks = tuple(Annotation(rater, folder.path / rater, STRUCTURE) for rater in raters)
+        return [Case(folder.name(), {UNNAMED: folder.path / "images"}, stacks, patient, folder.split, True)]
+    masks, unread, split = defaultdict(list), defaultdict(list), folder.split
+    for rater in raters:
+        subfolder = folder.sub(rater)
+        for stem, path in subfolder.files:
+            masks[stem].append(Annotation(rater, path, STRUCTURE))
+        for path in subfolder.unread:
+            unread[path.stem].append(path)
+    return [
+        Case(folder.name(stem), {UNNAMED: path}, tuple(masks[stem]), patient, split, True, skipped=tuple(unread[stem]))
+        for stem, path in slices
+    ]
+
+
+def find_crops(folder: Folder) -> list[Case]:
+    """DeepMind's ``images/<patient>/<name>`` and ``gt/<patient>/<name>_lK``."""
+    if not {"images", "gt"} <= set(folder.folders):
+        return []
+    masks, images, labels, split = defaultdict(list), folder.sub("images"), folder.sub("gt"), folder.split
+    for patient in labels.folders:
+        for stem, path in labels.sub(patient).files:
+            if match := CROP_MASK.fullmatch(stem):
+                masks[patient, match[1]].append(Annotation(match[2], path, STRUCTURE))
+    return [
+        Case(folder.name(patient, stem), {UNNAMED: path}, tuple(masks[patient, stem]), patient, split, True)
+        for patient in images.folders
+        for stem, path in images.sub(patient).files
+    ]

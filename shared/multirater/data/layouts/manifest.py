@@ -1,0 +1,37 @@
+"""A table with a row per mask. Paths count from the table's own folder."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from pathlib import Path
+
+from ...io.tables import Table, locate
+from ..cases import Annotation, Case
+from ..channels import by_channel
+from .case_columns import case_columns, facts_by_case, required_cells
+
+COLUMNS = ("case", "image", "rater", "mask")
+STRUCTURE = ("structure", "structurename", "organ", "roi", "roiname")
+
+
+def is_manifest(table: Table) -> bool:
+    """Whether a table lists masks, rather than class labels."""
+    return table.column("mask") is not None
+
+
+def read(table: Table) -> list[Case]:
+    """A row with no mask lists its image alone."""
+    case, image, rater, mask = columns = [table.column(name) for name in COLUMNS]
+    names, files, structure = required_cells(table, case), table.cells(mask), table.column(*STRUCTURE)
+    facts = case_columns(table, [*columns, structure])[1]
+    facts["image"] = [str(locate(table.path, cell)) for cell in required_cells(table, image)]
+    annotations = defaultdict(list)
+    for name, who, file, shown in zip(
+        names, required_cells(table, rater, files), files, table.cells(structure), strict=True
+    ):
+        if file:
+            annotations[name].append(Annotation(who, locate(table.path, file), shown or None))
+    return [
+        Case(name, by_channel([Path(f["image"])]), tuple(annotations[name]), f.get("patient", ""), f.get("split"))
+        for name, f in facts_by_case(table, names, facts).items()
+    ]

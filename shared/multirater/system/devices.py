@@ -1,0 +1,37 @@
+"""What the machine offers."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+
+import torch
+
+
+def default_device() -> torch.device:
+    """The GPU if there is one; under ``torchrun``, this process's own."""
+    local_rank = int(os.environ.get("LOCAL_RANK", 0))
+    return torch.device(f"cuda:{local_rank % torch.cuda.device_count()}" if torch.cuda.is_available() else "cpu")
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device computes in bfloat16 itself. Where it is emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return (
+        device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+def reduced_precision(device: torch.device, wanted: bool = True) -> torch.autocast:
+    """A block in which networks use bfloat16, if it is wanted and the device has it."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=wanted and has_bfloat16(device))
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed tensors' pages. Taking them anew from the kernel costs up to a third of a step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for parameter in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(parameter, 2**29)
