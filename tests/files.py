@@ -11,12 +11,12 @@ from monai.bundle import run
 from scipy import ndimage
 
 from dicom_files import AFFINE
-from multirater.data.geometry import whole
+from multirater.data.phantoms import phantom
+from multirater.inference.accumulator import Tally
 from multirater.inference.prediction import Prediction, Sampling, Voxels
-from multirater.inference.tally import Tally
+from multirater.io.boxes import whole
 from multirater.shipped import BUNDLES
-from multirater.simulation.phantoms import phantom
-from multirater.simulation.raters import simulated_masks
+from multirater.data.phantoms import simulated_masks
 
 QUBIQ, LIDC, PROB = (BUNDLES / name for name in ("omba_unet_qubiq", "omba_unet_lidc", "prob_unet_lidc"))
 LIVER, MNIST = BUNDLES / "omba_unet_liver3d", BUNDLES / "confusion_cnn_mnist"

@@ -5,7 +5,7 @@ import gzip
 import numpy as np
 
 from files import MNIST, run_bundle
-from multirater.reports.tables import csv_bytes
+from multirater.io.tables import csv_bytes
 
 QUICK = {"epochs": 3, "epoch_steps": 40}
 

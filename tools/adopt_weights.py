@@ -7,10 +7,10 @@ import json
 from pathlib import Path
 
 from multirater.errors import InputError, one_line_errors
-from multirater.runs.stored import FINGERPRINTS
+from multirater.io.weights import WEIGHTS
+from multirater.data.seen_images import FINGERPRINTS
 from multirater.shipped import find_bundle
-from multirater.storage import json_bytes, write_whole
-from multirater.weights import WEIGHTS
+from multirater.system.files import json_bytes, write_atomically
 
 
 def adopt(trained: Path, shipped: Path) -> None:
@@ -23,9 +23,9 @@ def adopt(trained: Path, shipped: Path) -> None:
         if new.get("network_def") != old.get("network_def"):
             raise InputError(f"{trained}: expected the network_def of {shipped.name}, found another")
         kept = {key: own for key, own in old["plan"].items() if key == "facing"}
-        write_whole(shipped / "configs" / name, json_bytes(old | {"plan": new["plan"] | kept}))
+        write_atomically(shipped / "configs" / name, json_bytes(old | {"plan": new["plan"] | kept}))
     for file in (WEIGHTS, FINGERPRINTS):
-        write_whole(shipped / file, (trained / file).read_bytes())
+        write_atomically(shipped / file, (trained / file).read_bytes())
 
 
 if __name__ == "__main__":

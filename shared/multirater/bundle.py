@@ -4,28 +4,14 @@ Trained bundles are stored with these names and their arguments, so they are kep
 behind them is free to change.
 """
 
-from .data.transforms import LoadExample
+from .data.crowd import Crowd
 from .data.votes import Votes
+from .evaluation.scores import ScoreCases
 from .fusion.annotators import Beliefs
 from .fusion.em import posterior
-from .hardware import default_device
 from .inference.classes import BatchPredictor
 from .inference.engine import Predictor
-from .networks.bayesian import Conv, Stochastic, gaussian_kl
-from .networks.blocks import ConvUnit, Decoder, Encoder, conv_block, folded, join, upsample
-from .networks.confusion import ConfusionClassifier, Opinion
-from .networks.omba_unet import OMBAUNet
-from .networks.plain_unet import PlainUNet
-from .networks.segmenter import Labels, Proposal, Segmenter, stack_heads
-from .reports.scores import ScoreCases
-from .runs.classify import classify, evaluate_classifier
-from .runs.evaluate import evaluate
-from .runs.infer import infer
-from .runs.stored import stored_class_plan, stored_plan
-from .runs.train import train
-from .runs.train_classifier import train_classifier
-from .runs.workflow import root
-from .serving import (
+from .label.serving import (
     ClassInferer,
     HypothesisInferer,
     KeepChances,
@@ -35,16 +21,31 @@ from .serving import (
     map_choices,
     structure_choices,
 )
-from .simulation.annotators import Crowd
+from .label.tune import tune
+from .losses.segmentation import MultiRaterLoss
+from .networks.bayesian import Conv, Stochastic, gaussian_kl
+from .networks.blocks import ConvUnit, Decoder, Encoder, conv_block, folded, join, upsample
+from .networks.confusion import ConfusionClassifier, Opinion
+from .networks.omba_unet import OMBAUNet
+from .networks.plain_unet import PlainUNet
+from .networks.segmenter import Labels, Proposal, Segmenter, stack_heads
+from .planning.stored import stored_class_plan, stored_plan
+from .system.devices import default_device
 from .training.annotated import PrepareVotes, VotedImages, vote_loader
-from .training.augmentation import Augmentation
 from .training.batches import PrepareBatch, TrainingInferer, training_loader, validation_loader
 from .training.cache import ExampleCache
 from .training.confusion import AlignClasses, ConfusionLoss, VoteValidator, beliefs
 from .training.handlers import Checkpoints, Progress
-from .training.losses import MultiRaterLoss
 from .training.optimizer import KernelMuon, polynomial_schedule
 from .training.validation import Validator
+from .transforms.augmentation import Augmentation
+from .transforms.load import LoadExample
+from .workflows import train_classifier as classifier_training
+from .workflows.classify import evaluate_classes, predict_classes
+from .workflows.evaluate import evaluate_masks
+from .workflows.monai_workflow import root, run_in_workflow, started_by_label
+from .workflows.predict import predict_masks
+from .workflows.train import train_segmenter
 
 __all__ = [
     "AlignClasses",
@@ -111,3 +112,33 @@ __all__ = [
     "validation_loader",
     "vote_loader",
 ]
+
+
+def train() -> None:
+    """The ``run`` of a segmentation bundle's ``train.json``."""
+    run_in_workflow(tune if started_by_label() else train_segmenter, "train.json")
+
+
+def infer() -> None:
+    """The ``run`` of its ``inference.json``."""
+    run_in_workflow(predict_masks, "inference.json")
+
+
+def evaluate() -> None:
+    """The ``run`` of its ``evaluate.json``."""
+    run_in_workflow(evaluate_masks, "train.json", "evaluate.json")
+
+
+def train_classifier() -> None:
+    """The ``run`` of a classification bundle's ``train.json``."""
+    run_in_workflow(tune if started_by_label() else classifier_training.train_classifier, "train.json")
+
+
+def classify() -> None:
+    """The ``run`` of its ``inference.json``."""
+    run_in_workflow(predict_classes, "inference.json")
+
+
+def evaluate_classifier() -> None:
+    """The ``run`` of its ``evaluate.json``."""
+    run_in_workflow(evaluate_classes, "train.json", "evaluate.json")

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import ast
-import difflib
 import logging
 import sys
 from collections.abc import Callable, Sequence
@@ -12,44 +10,42 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from . import __version__
-from .errors import one_line_errors
+from .errors import nearest, one_line_errors
 from .shipped import find_bundle
 
 
-def _structures(arguments: argparse.Namespace) -> Any:
-    from .data.structures import read_structures
+def _settings(arguments: argparse.Namespace) -> Any:
+    from .data.settings import DataSettings
 
-    try:
-        return read_structures(arguments.structures and ast.literal_eval(arguments.structures))
-    except (ValueError, SyntaxError):
-        return read_structures(arguments.structures)  # which says what was expected
+    return DataSettings.from_values(vars(arguments))
 
 
 def _audit(arguments: argparse.Namespace) -> None:
-    from .commands.audit import audit
+    from .workflows.audit import audit
 
-    audit(arguments.data, arguments.output_dir, arguments.raters, _structures(arguments), arguments.overwrite)
+    audit(arguments.data, arguments.output_dir, _settings(arguments), arguments.overwrite)
 
 
 def _fuse(arguments: argparse.Namespace) -> None:
-    from .commands.fuse import fuse
+    from .workflows.fuse import fuse
 
-    count = fuse(arguments.data, arguments.output_dir, arguments.method, _structures(arguments), arguments.overwrite)
+    count = fuse(arguments.data, arguments.output_dir, _settings(arguments), arguments.method, arguments.overwrite)
     print(f"Fused {count} case(s) into {arguments.output_dir}")
 
 
 def _score(arguments: argparse.Namespace) -> None:
-    from .commands.score import score
+    from .workflows.score import score
 
     paths = arguments.predictions, arguments.data, arguments.output_dir
-    score(*paths, arguments.split, _structures(arguments), arguments.samples, arguments.overwrite)
+    score(*paths, _settings(arguments), arguments.split, arguments.samples, arguments.overwrite)
     print(f"Report: {arguments.output_dir / 'report.html'}")
 
 
 def _simulate(arguments: argparse.Namespace) -> None:
-    from .simulation.raters import simulate
+    from .workflows.simulate import simulate
 
-    count = simulate(arguments.data, arguments.output_dir, arguments.radius, arguments.rater, arguments.overwrite)
+    options = arguments.radius, arguments.rater, arguments.overwrite, _settings(arguments)
+    count = simulate(arguments.data, arguments.output_dir, *options)
     print(f"Wrote {count} case(s) with three simulated raters to {arguments.output_dir}")
 
 
@@ -58,15 +54,28 @@ def _path(arguments: argparse.Namespace) -> None:
 
 
 def _demo(arguments: argparse.Namespace) -> None:
-    from .demo import demo
+    from .workflows.demo import demo
 
     demo(arguments.output_dir)
 
 
 def _switch(text: str) -> bool:
     if text.lower() not in ("true", "false"):
-        raise argparse.ArgumentTypeError(f"expected True or False, found {text!r}")
+        raise argparse.ArgumentTypeError(f"{text!r} is no switch. Give True or False.")
     return text.lower() == "true"
+
+
+SWITCH: dict[str, Any] = {"type": _switch, "nargs": "?", "const": True, "default": False, "metavar": "True"}
+DATA_OPTIONS: dict[str, dict[str, Any]] = {
+    "raters": {"choices": ["named", "anonymous"], "help": "is a name one person? Default: by the layout"},
+    "structures": {"help": "label values or other names by structure, such as \"{'liver': [1, 2], 'tumour': [2]}\""},
+    "background": {"choices": ["black", "white"], "help": "of PNG and TIFF masks, where their borders do not tell"},
+    "interpolate_slices": SWITCH | {"help": "fill structures that were contoured on every other slice"},
+    "skip_empty_segments": SWITCH | {"help": "an empty named segment is no vote"},
+    "assume_hounsfield": SWITCH | {"help": "do not check that CT values are Hounsfield units"},
+    "no_label": {"help": "a table's marks for no label, such as \"['-1', 'NA']\""},
+    "rater_columns": {"help": "the columns of a wide table that are raters, such as ann,bob"},
+}
 
 
 def _user_path(text: str) -> Path:
@@ -80,8 +89,7 @@ class Parser(argparse.ArgumentParser):
         known = self._option_string_actions
         for name in (word.partition("=")[0] for word in args or () if word.startswith("--") and not self._subparsers):
             if not any(option.startswith(name) for option in known):
-                nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
-                self.error(f"{name}: expected an option, found an unknown name; the nearest is {nearest}")
+                self.error(f"{name} is no option. Did you mean {nearest(name, known)}?")
         return super().parse_known_args(args, namespace)
 
     def error(self, message: str) -> NoReturn:
@@ -100,26 +108,26 @@ def _parser() -> argparse.ArgumentParser:
             own.add_argument(name, type=_user_path, help=meaning)
         if paths:
             own.add_argument("--output_dir", type=_user_path, required=True)
-            own.add_argument("--overwrite", type=_switch, nargs="?", const=True, default=False, metavar="True")
+            own.add_argument("--overwrite", **SWITCH, help="replace an earlier run's outputs")
         return own
 
     data = "a labelled folder, a manifest, or a CSV of class labels"
     audit = command(_audit, "check the data, compare the raters and write report.html", data=data)
-    audit.add_argument("--raters", choices=["named", "anonymous"], help="is a name one person? Default: by the layout")
     fuse = command(_fuse, "make one label from several raters'", data=data)
-    methods = ["staple", "dawid-skene", "vote", "mean"]
-    fuse.add_argument("--method", choices=methods, help="default: staple for masks, dawid-skene for a table")
+    methods = ["staple", "pooled", "dawid-skene", "vote", "mean"]
+    fuse.add_argument("--method", choices=methods, help="default: staple for masks, pooled for a table")
     saved = "an inference output folder, a folder with a file per case, or a CSV of image and label"
     score = command(_score, "score any tool's saved predictions against every rater", predictions=saved, data=data)
     score.add_argument("--split", help="default: test, else val, else all")
     score.add_argument("--samples", type=int, default=100, help="level sets of a probability map; default: %(default)s")
-    for own in (audit, fuse, score):
-        own.add_argument("--structures", help="label values by name, such as \"{'liver': [1, 2], 'tumour': [2]}\"")
 
     purpose = "make eroded, unchanged and dilated raters from single labels"
     simulate = command(_simulate, purpose, data="a labelled folder or manifest")
     simulate.add_argument("--radius", type=int, default=1, help="in voxels; default: %(default)s")
     simulate.add_argument("--rater", help="whose masks to start from, if there are several raters")
+    for reader in (audit, fuse, score, simulate):
+        for name, option in DATA_OPTIONS.items():
+            reader.add_argument(f"--{name}", **option)
     command(_path, "print where a shipped bundle lies").add_argument("bundle", help="such as omba_unet_qubiq")
     demo = command(_demo, "train, predict and score on generated phantoms")
     demo.add_argument("--output_dir", type=_user_path, default=Path("demo_output"), help="default: %(default)s")

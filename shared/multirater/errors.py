@@ -1,19 +1,41 @@
 """A user's mistakes, and how a command ends on one."""
 
-from collections.abc import Callable, Iterator
+import difflib
+import logging
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
+
+logger = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 class InputError(ValueError):
-    """A file or setting is not what it must be. The message names it, what was expected and what was found."""
+    """A file or setting is wrong. The message names it, says what is wrong, and ends with what to do."""
+
+
+def listed(names: Iterable[object], most: int = 10) -> str:
+    """Names for a message, such as ``a, b and 3 more``, or ``none``."""
+    texts = list(map(str, names))
+    if len(texts) > most:
+        return f"{', '.join(texts[:most])} and {len(texts) - most} more"
+    return ", ".join(texts) or "none"
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The known name that is most like a misspelt one."""
+    return difflib.get_close_matches(name, list(known), n=1, cutoff=0)[0]
+
+
+def one_line(error: BaseException) -> str:
+    """The start of a library's message."""
+    return " ".join(str(error).split())[:240] or type(error).__name__
 
 
 def attempt(function: Callable[[Item], Result], item: Item, *others: type[Exception]) -> Result | Exception:
-    """The function's result, or the user's mistake that it met, or an error of the ``others`` kinds."""
+    """The function's result, or the `InputError` (or error of the ``others`` kinds) that it raised."""
     kinds: tuple[type[Exception], ...] = (InputError, *others)
     try:
         return function(item)
@@ -21,16 +43,26 @@ def attempt(function: Callable[[Item], Result], item: Item, *others: type[Except
         return error
 
 
+def raise_faults(faults: Iterable[object]) -> None:
+    """Raise the first of some faults as an `InputError`, after logging the others. No fault raises nothing."""
+    messages = list(map(str, faults))
+    for message in messages[1:]:
+        logger.error("%s", message)
+    if len(messages) > 1:
+        raise InputError(f"{len(messages)} faults; the others are above. {messages[0]}")
+    if messages:
+        raise InputError(messages[0])
+
+
 @contextmanager
 def reading(path: object) -> Iterator[None]:
-    """Name the file when a library cannot read it. Each has its own errors for a damaged one."""
+    """Name the file when a library cannot read it. Each library has its own errors for a damaged one."""
     try:
         yield
     except InputError:
         raise
     except Exception as error:
-        reason = " ".join(str(error).split())[:200] or type(error).__name__
-        raise InputError(f"{path}: expected a whole image file, found one that cannot be read ({reason})") from error
+        raise InputError(f"{path} cannot be read ({one_line(error)}). Replace it with a whole copy.") from error
 
 
 @contextmanager

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +15,26 @@ import torch
 from monai.bundle import ConfigParser
 from monai.data import MetaTensor
 
-from .data.image import Image, from_array
-from .data.images import read_image
-from .data.items import ClassPlan, read_item
-from .data.points import Point, marks, read_points
-from .data.votes import Item
+from .data.cases import UNNAMED, Case
+from .data.channels import IMAGE, by_channel, match_channels
 from .errors import InputError
-from .hardware import default_device
 from .inference.classes import Classification, ClassInferer
 from .inference.engine import predict_item
 from .inference.inferer import HypothesisInferer
 from .inference.prediction import Result
+from .io.formats import image_stem, read_image
+from .io.image import Image, from_array
+from .io.names import squeezed_name
+from .io.points import Point, marks, read_points
+from .io.weights import WEIGHTS, load_weights
 from .metrics.arrays import as_array
 from .networks.blocks import folded
-from .runs.stored import check_format
-from .runs.workflow import resolve
+from .planning.class_plan import ClassPlan, read_item
+from .planning.stored import check_format
 from .shipped import find_bundle
-from .weights import WEIGHTS, load_weights
+from .system.devices import default_device
+from .workflows.fit import warn_if_unfinished
+from .workflows.run import resolve
 
 
 @contextmanager
@@ -60,15 +64,26 @@ def _points(points: Any) -> list[Point]:
         return read_points(Path(points))
     positions = np.atleast_2d(as_array(points))
     if positions.shape[1:] != (3,) or not len(positions) or not np.isfinite(positions).all():
-        raise InputError(f"points: expected a file or (count, 3) RAS positions in mm, found shape {positions.shape}")
+        raise InputError(f"points has the shape {positions.shape}. Give a file, or (count, 3) RAS positions in mm.")
     return [Point(tuple(position), f"points[{index}]") for index, position in enumerate(positions.tolist())]
+
+
+def _in_channel_order(paths: list[Path], names: Sequence[str] | None) -> list[Path]:
+    """By name wherever the files' names say which channel they are; otherwise as given."""
+    channels = by_channel(paths)
+    are_named = any(IMAGE.fullmatch(image_stem(path.name)) for path in paths) or not channels.keys().isdisjoint(
+        names or ()
+    )
+    return match_channels(channels, names) if are_named else paths
 
 
 class Model:
     """A bundle's network with its weights, ready to predict. `multirater.load` makes one."""
 
     def __init__(self, bundle: str | Path, device: str | None = None) -> None:
-        parser, network = open_bundle(find_bundle(bundle))
+        root = find_bundle(bundle)
+        parser, network = open_bundle(root)
+        warn_if_unfinished(root)
         self.plan = resolve(parser, "plan")
         self.inferer = resolve(parser, "inferer")
         self.device = torch.device(device) if device else default_device()
@@ -77,21 +92,26 @@ class Model:
     def read(self, image: Any, spatial_dims: int | None = None) -> Image:
         """What `predict` makes of its ``image``."""
         dims = spatial_dims or self.plan.spatial_dims
+        names = getattr(self.plan, "channel_names", None)
+        if isinstance(image, Mapping):
+            return read_image(match_channels({squeezed_name(k): Path(v) for k, v in image.items()}, names), dims)
         paths = image if isinstance(image, Sequence) and not isinstance(image, str) else [image]
         if paths and all(isinstance(path, str | os.PathLike) for path in paths):
-            return read_image([Path(path) for path in paths], dims)
+            return read_image(_in_channel_order(list(map(Path, paths)), names), dims)
         array = as_array(image)
         affine = as_array(image.affine) if isinstance(image, MetaTensor) and image.affine.shape == (4, 4) else None
         if array.ndim > dims and len(array) == self.plan.channels != array.shape[-1]:  # channels first, as in MONAI
             array = array[0] if len(array) == 1 else array.transpose(*range(1, array.ndim), 0)
         return from_array(array, dims, affine)
 
-    def _classify(self, image: Any) -> Classification:
-        is_path, plan = isinstance(image, str | os.PathLike), self.plan
+    def _classify(self, image: Any, plan: ClassPlan) -> Classification:
+        is_path = isinstance(image, str | os.PathLike)
         if plan.spatial_dims and not (is_path and Path(image).suffix.lower() == ".npy"):
             source: Image | np.ndarray = self.read(image)
         else:
-            item = Item("image", Path(image if is_path else "image"), "", pixels=None if is_path else as_array(image))
+            item = Case(
+                "image", {UNNAMED: Path(image if is_path else "image")}, array=None if is_path else as_array(image)
+            )
             source = read_item(item, plan.spatial_dims)
         return Classification.of(plan.classes, ClassInferer(plan)(plan.prepare(source)[None], self.network)[0])
 
@@ -104,24 +124,27 @@ class Model:
         amp: bool = True,
         points: Any = None,
         exact: bool = False,
+        assume_hounsfield: bool = False,
     ) -> Any:
         """Predict one image, as the bundle's inference command does: a `Result`, or a classifier's `Classification`.
 
         Args:
-            image: a path, a path per channel, or an array with the axes that its file would have: (column, row) for
-                a picture. Channels come first or last. Only a MetaTensor brings a spacing and direction with it.
+            image: a path, a list or dictionary with a path per channel, or an array with the axes that its file would
+                have: (column, row) for PNG. Channels come first or last. Only a MetaTensor brings its geometry.
             draws: weight draws, or latent samples; by default, the bundle's number.
             samples: the most that ``result[structure].samples(count)`` will be asked for.
             amp: use bfloat16 where the device has it.
             points: nodules in a whole CT, as a file or as ``(count, 3)`` RAS positions in mm.
             exact: sample even where the first draws find certain background.
+            assume_hounsfield: do not check that a CT is in Hounsfield units.
         """
-        if isinstance(self.plan, ClassPlan):
-            return self._classify(image)
+        plan = replace(self.plan, assume_hounsfield=True) if assume_hounsfield else self.plan
+        if isinstance(plan, ClassPlan):
+            return self._classify(image, plan)
         draws, seed = self.inferer.draws if draws is None else draws, self.inferer.seed if seed is None else seed
-        inferer = HypothesisInferer(self.plan, draws, samples, seed=seed, amp=amp, exact=exact)
+        inferer = HypothesisInferer(plan, draws, samples, seed=seed, amp=amp, exact=exact)
         if points is None:
-            item = dict(zip(("image", "grid"), self.plan.prepare(self.read(image)), strict=True))
+            item = dict(zip(("image", "grid"), plan.prepare(self.read(image)), strict=True))
         else:
             item = {"source": (source := self.read(image, 3)), "points": marks(_points(points), source)}
         result: Result = predict_item(item, inferer, self.network)

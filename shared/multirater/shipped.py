@@ -19,4 +19,4 @@ def find_bundle(bundle: str | Path) -> Path:
         if (folder / "configs" / "metadata.json").is_file():
             return folder.resolve()
     names = shipped_names()
-    raise InputError(f"bundle: expected one of {', '.join(names)} or a bundle's folder, found {str(bundle)!r}")
+    raise InputError(f"{bundle} is no bundle. Give a bundle's folder, or one of {', '.join(names)}.")

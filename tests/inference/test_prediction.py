@@ -5,13 +5,14 @@ from torch.nn import functional as F
 
 from files import tallied
 from multirater import metrics
-from multirater.data.geometry import whole
-from multirater.data.grid import Grid
-from multirater.data.plan import Plan
-from multirater.inference import inferer, regions, tally
+from multirater.inference import accumulator as tally
+from multirater.inference import inferer, regions
 from multirater.inference.prediction import allot
+from multirater.io.boxes import whole
 from multirater.networks.bayesian import hold_draws
 from multirater.networks.omba_unet import OMBAUNet
+from multirater.planning.grid import Grid
+from multirater.planning.plan import Plan
 
 
 def test_samples_are_shared_out_by_weight():

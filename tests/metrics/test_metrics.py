@@ -96,9 +96,9 @@ def test_gamma_and_error_maps():
     ("function", "arguments", "message"),
     [
         (hungarian_iou, ([A], [A[1:]]), r"raters.*\(16, 16\).*\(1, 15, 16\)"),
-        (hungarian_iou, ([A * 0.3], [A]), "samples: expected binary"),
-        (hungarian_iou, (np.zeros((0, 16, 16)), [A]), "samples: expected a count"),
-        (qubiq_dice, (A * 255, [A]), "probability: expected values from 0 to 1"),
+        (hungarian_iou, ([A * 0.3], [A]), "samples has values from 0.3.*binary"),
+        (hungarian_iou, (np.zeros((0, 16, 16)), [A]), "samples must be a stack.*at least one"),
+        (qubiq_dice, (A * 255, [A]), "probability has values from 0 to 255"),
         (qubiq_dice, (A * np.nan, [A]), "probability"),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from files import case_folders, evaluate
-from multirater.data.image import from_array
+from multirater.io.image import from_array
 from multirater.reports.planes import planes
 
 

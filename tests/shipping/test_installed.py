@@ -12,8 +12,8 @@ import pytest
 
 from dicom_files import write_series
 from files import LIDC, case_folders, infer, read, save
+from multirater.data.phantoms import phantom
 from multirater.shipped import BUNDLES, shipped_names
-from multirater.simulation.phantoms import phantom
 
 pytestmark = pytest.mark.slow
 ROOT = BUNDLES.parent

@@ -15,7 +15,7 @@ import multirater
 from files import LIDC, LIVER, MNIST, PROB, QUBIQ, abdomen, contents, dice, infer, read, rows, save
 from label_files import classify
 from label_server import ROOT, serving, stock_app
-from multirater.simulation.phantoms import phantom
+from multirater.data.phantoms import phantom
 
 pytestmark = pytest.mark.slow
 TILTED = nib.affines.from_matvec(Rotation.from_euler("xyz", [10, 5, 8], degrees=True).as_matrix(), [4, 5, 6])

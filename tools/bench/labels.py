@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import SimpleITK as sitk
-
-from multirater.data.images import read_file
 from multirater.data.label_tables import read_labelling
+
+from multirater.data.phantoms import phantom
 from multirater.fusion import dawid_skene, multi_label_staple, staple
+from multirater.io.formats import read_file
 from multirater.metrics import generalized_energy_distance
-from multirater.simulation.phantoms import phantom
-from multirater.simulation.raters import simulated_masks
+from multirater.data.phantoms import simulated_masks
 from results.experiments import LIDC
 
 from .measure import bundle_command, call, multirater_command, row

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from multirater.hardware import keep_freed_memory
 from multirater.shipped import BUNDLES
+from multirater.system.devices import keep_freed_memory
 from results.probes import median_seconds
 
 Result = TypeVar("Result")

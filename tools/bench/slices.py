@@ -15,9 +15,9 @@ from monai.bundle import ConfigParser
 
 from label_server import stock_app
 from multirater.bundle import OMBAUNet, folded
-from multirater.data.layouts import find_cases
+from multirater.data.layouts.registry import find_cases
 from multirater.model import Model
-from multirater.storage import json_bytes
+from multirater.system.files import json_bytes
 from results.experiments import LIDC, MNIST, QUBIQ
 from results.probes import all_maps, median_seconds, some_images
 from zoo.package import package

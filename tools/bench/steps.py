@@ -16,7 +16,7 @@ from ignite.engine import Events
 
 from multirater.bundle import Checkpoints
 from multirater.data.mnist import read_mnist
-from multirater.simulation.raters import simulate
+from multirater.workflows.simulate import simulate
 from results.classifiers import accuracy
 from results.experiments import LIDC, LIVER, MNIST, QUBIQ
 from results.probes import median_seconds

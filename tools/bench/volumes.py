@@ -12,11 +12,11 @@ import torch
 from monai.inferers import sliding_window_inference
 from torch.nn import functional as F
 
-from multirater.data.images import read_file
-from multirater.data.nifti import nifti_bytes
+from multirater.io.formats import read_file
+from multirater.io.nifti import nifti_bytes
 from multirater.model import Model
 from multirater.networks.bayesian import hold_draws
-from multirater.simulation.raters import simulate
+from multirater.workflows.simulate import simulate
 from results.experiments import LIVER
 
 from .measure import apart, bundle_command, call, row

@@ -11,7 +11,7 @@ from pathlib import Path
 import multirater
 from multirater.errors import InputError, one_line_errors
 from multirater.shipped import find_bundle
-from multirater.storage import write_whole
+from multirater.system.files import write_atomically
 
 MAIN = b'''from monailabel.interfaces.app import MONAILabelApp
 
@@ -57,7 +57,7 @@ def main() -> None:
         raise InputError(f"{work}: expected a folder for this app, found another main.py; choose another --work_dir")
     for bundle in bundles:
         _copy(bundle, work)
-    write_whole(work / "main.py", MAIN)
+    write_atomically(work / "main.py", MAIN)
     paths = [Path(__file__).resolve().parents[1], Path(multirater.__file__).resolve().parents[1]]
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(map(str, paths)),

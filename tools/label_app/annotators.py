@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 
 from monailabel.datastore.local import LocalDatastore
 
-from multirater.data.cases import plain_name
+from multirater.io.names import plain_name
 
 PREFIX = "rater_"
 UNNAMED = "unnamed"

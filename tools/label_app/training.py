@@ -13,8 +13,8 @@ from monailabel.interfaces.tasks.train import TrainTask
 from multirater.data.structures import numbered
 from multirater.errors import InputError
 from multirater.model import open_bundle
-from multirater.runs.workflow import resolve
-from multirater.storage import exclusive, json_bytes, write_whole
+from multirater.system.files import exclusive, json_bytes, write_atomically
+from multirater.workflows.run import resolve
 
 from .annotators import AnnotatorDatastore
 from .models import Versions
@@ -64,7 +64,7 @@ class Training(TrainTask):
             raise InputError("studies: expected a saved label to train on, found none")
         folder = self.versions.folder
         with exclusive(folder):
-            write_whole(datalist := folder / "labels.json", json_bytes({"training": cases}))
+            write_atomically(datalist := folder / "labels.json", json_bytes({"training": cases}))
             subprocess.run(self._command(request, datalist, output := folder / "unfinished" / folder.name), check=True)
             version = output.rename(folder / str(int(self.versions.latest.name) + 1))
         return {

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from multirater.errors import one_line_errors
-from multirater.hardware import keep_freed_memory
+from multirater.system.devices import keep_freed_memory
 
 from .crowds import labelme
 from .digits import mnist, mnist_baselines, mnist_difficulty, mnist_skill

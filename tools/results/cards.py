@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from multirater.palette import COLOURS
+from multirater.io.colours import COLOURS
 from multirater.reports.drawing import new_figure, png
-from multirater.storage import write_whole
+from multirater.system.files import write_atomically
 
 from .jobs import Job
 
@@ -25,4 +25,4 @@ def write_scores_plot(job: Job) -> None:
     last.plot([0, 1], [0, 1], color="grey", linestyle=":")
     last.plot(calibration["predicted"], calibration["voted"], "o-", color=COLOURS[-1])
     last.set(xlabel="Predicted probability", ylabel="Raters' vote")
-    write_whole(job.source / "docs/scores.png", png(figure))
+    write_atomically(job.source / "docs/scores.png", png(figure))

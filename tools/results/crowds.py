@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-
 from multirater.data.label_tables import read_labelling
-from multirater.storage import json_bytes, write_whole
+
+from multirater.system.files import json_bytes, write_atomically
 
 from .classifiers import Trial, accuracy, in_parallel
 from .labelme import write_table
@@ -40,7 +40,7 @@ def _accuracies(table: Path, method: str, variant: str, dropout: float, seed: in
             Trial(folder, table, ["plain_cnn"] * (method == "Majority vote"), settings).train()
             items = read_labelling(table).items
             found = {split: accuracy(folder, [own for own in items if own.split == split]) for split in ("val", "test")}
-        write_whole(saved, json_bytes(found))
+        write_atomically(saved, json_bytes(found))
     return dict(json.loads(saved.read_bytes()))
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from multirater.data.crowd import Crowd, corrupted
 from multirater.data.mnist import read_mnist
 from multirater.fusion.annotators import entropy
-from multirater.simulation.annotators import Crowd, corrupted
 
 from .classifiers import Trial, accuracy, chances, in_parallel
 from .experiments import MNIST

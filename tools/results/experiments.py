@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from multirater.data.layouts import find_cases
-from multirater.reports.tables import csv_bytes
+from multirater.data.layouts.registry import find_cases
+from multirater.io.tables import csv_bytes
 from multirater.shipped import BUNDLES
-from multirater.simulation.raters import simulate
-from multirater.storage import write_whole
+from multirater.system.files import write_atomically
+from multirater.workflows.simulate import simulate
 
 from .jobs import Job
 
@@ -58,7 +58,7 @@ def cross_validation(data: Path, runs: Path) -> list[Job]:
             for mask in case.masks
         ]
         manifest = runs / "folds" / f"{fold}.csv"
-        write_whole(manifest, csv_bytes(["case", "image", "rater", "mask", "split"], rows))
+        write_atomically(manifest, csv_bytes(["case", "image", "rater", "mask", "split"], rows))
         for name, (title, overlays) in RECIPES.items():
             folder = runs / "folds" / f"{name}{fold}"
             jobs.append(Job(title, folder, QUBIQ, manifest, manifest, overlays, {"val_fraction": 0}))

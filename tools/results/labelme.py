@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from multirater.reports.tables import csv_bytes
-from multirater.storage import write_whole
+from multirater.io.tables import csv_bytes
+from multirater.system.files import write_atomically
 
 SPLITS = {"train": "train", "valid": "val", "test": "test"}
 
@@ -23,8 +23,10 @@ def write_table(data: Path, folder: Path) -> Path:
         truth = np.loadtxt(source / f"LabelMe_Z_{own}.txt", int)
         for index, vector in enumerate(np.load(source / f"LabelMe_VGG_avg_{own}.npy")):
             np.save(buffer := io.BytesIO(), vector)
-            write_whole(folder / (name := f"{split}/{index}.npy"), buffer.getvalue())
+            write_atomically(folder / (name := f"{split}/{index}.npy"), buffer.getvalue())
             said = answers[index] if split == "train" else np.full(answers.shape[1], -1)
             rows.append([name, split, truth[index], *(label if label >= 0 else "" for label in said)])
-    write_whole(table, csv_bytes(["image", "split", "truth", *(f"worker{k}" for k in range(answers.shape[1]))], rows))
+    write_atomically(
+        table, csv_bytes(["image", "split", "truth", *(f"worker{k}" for k in range(answers.shape[1]))], rows)
+    )
     return table

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from monai.bundle import ConfigParser
+from multirater.data.label_tables import read_labelling
 from torch import nn
 from torch.nn import functional as F
 
 from multirater.bundle import KernelMuon, polynomial_schedule
-from multirater.data.label_tables import read_labelling
 from multirater.model import bundle_scripts
 
 from .experiments import MNIST
@@ -38,7 +38,7 @@ def peer_accuracies(table: Path, method: str, variant: str, dropout: float, seed
     )
 
     def loss(chosen: np.ndarray) -> torch.Tensor:
-        own, inputs = votes.of_items(chosen), features[chosen]
+        own, inputs = votes.on_items(chosen), features[chosen]
         logits, raters, said = classifier(inputs)[own.item], torch.from_numpy(own.rater), torch.from_numpy(own.label)
         if method != "CoNAL":
             return F.cross_entropy(layer(logits if reads == "logits" else logits.softmax(dim=1), raters), said)

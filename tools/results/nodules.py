@@ -9,13 +9,13 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pandas as pd
-
-from multirater.data.image import Image
-from multirater.data.images import read_file, read_image
 from multirater.data.labels import read_labels
-from multirater.data.layouts import find_cases
-from multirater.data.segments import filled
+from multirater.io.segments import filled
+
+from multirater.data.layouts.registry import find_cases
 from multirater.data.structures import case_masks
+from multirater.io.formats import read_file, read_image
+from multirater.io.image import Image
 from multirater.metrics import Overlaps, qubiq_dice
 from multirater.model import Model
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-from multirater.data.images import read_image
-from multirater.data.layouts import find_cases
+from multirater.data.layouts.registry import find_cases
+from multirater.io.formats import read_image
 from multirater.model import Model
 
 PROBED = 200

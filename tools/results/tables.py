@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from multirater.evaluation.scores import METRICS
+from multirater.evaluation.summary import patient_intervals
+from multirater.io.weights import load_tensors
 from multirater.model import Model
-from multirater.reports.scores import METRICS
-from multirater.reports.summary import patient_intervals
-from multirater.weights import load_tensors
 
 from .cards import write_scores_plot
 from .experiments import LIDC, SYSTEMS

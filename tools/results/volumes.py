@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from multirater.model import Model
-from multirater.simulation.raters import simulate
+from multirater.workflows.simulate import simulate
 
 from .cards import write_scores_plot
 from .experiments import LIVER

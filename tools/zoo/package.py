@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from multirater.errors import InputError
-from multirater.storage import exclusive, json_bytes, write_whole
+from multirater.system.files import exclusive, json_bytes, write_atomically
 
 from .contents import bundle_contents
 from .exports import exports
@@ -62,5 +62,5 @@ def package(bundle: Path, output: Path, url: str = "", schema: Path | None = Non
         for path, content in (
             inside | beside | {f"{release}.zip": archive, INFO: json_bytes(dict(sorted(info.items())))}
         ).items():
-            write_whole(output / path, content)
+            write_atomically(output / path, content)
     return output / f"{release}.zip"

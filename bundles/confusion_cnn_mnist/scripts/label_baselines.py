@@ -28,7 +28,7 @@ class VoteLoss:
     beta: float = 1.0
 
     def __call__(self, opinion: Opinion, votes: Votes) -> Tensor:
-        tally = opinion.chances.new_tensor(votes.tally)
+        tally = opinion.chances.new_tensor(votes.counts)
         majority = (tally == tally.amax(dim=1, keepdim=True)).float()
         return _cross_entropy(
             opinion, torch.lerp(opinion.chances, majority / majority.sum(dim=1, keepdim=True), self.beta)
@@ -72,7 +72,7 @@ class DoctorLoss:
     """Each head learns its own rater. The weights learn the raters' mean vote, and send no gradient to the heads."""
 
     def __call__(self, panel: Panel, votes: Votes) -> Tensor:
-        tally = panel.chances.new_tensor(votes.tally)
+        tally = panel.chances.new_tensor(votes.counts)
         own = -panel.heads[votes.item, votes.rater, votes.label].sum() / votes.items
         return own + _cross_entropy(panel, tally / tally.sum(dim=1, keepdim=True))
 
@@ -104,7 +104,7 @@ class RaykarEM:
 
     def __call__(self, opinion: Opinion, votes: Votes) -> Tensor:
         if self.engine is None or self.engine.state.epoch == 1:  # EM starts from the shares of the vote
-            targets = votes.tally / votes.tally.sum(axis=1, keepdims=True)
+            targets = votes.counts / votes.counts.sum(axis=1, keepdims=True)
         else:
             targets = posterior(votes, *(own.detach().cpu().numpy() for own in (opinion.matrices, opinion.chances)))
         return _cross_entropy(opinion, opinion.chances.new_tensor(targets))

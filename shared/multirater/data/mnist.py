@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError, reading
-from ..storage import write_whole
-from .image import check_size
-from .votes import Item
+from ..io.image import check_size
+from ..system.files import write_atomically
+from .cases import UNNAMED, Case
 
 MIRROR = "https://ossci-datasets.s3.amazonaws.com/mnist"
 SHA256 = {  # of the unpacked files, since mirrors pack them differently
@@ -35,14 +35,12 @@ def download(folder: Path, mirror: str = MIRROR) -> None:
             with urllib.request.urlopen(f"{mirror}/{name}", timeout=60) as response:
                 content = response.read(2**24)
         except OSError as error:
-            raise InputError(
-                f"{mirror}/{name}: expected a download, found: {error}; put the file in {folder}"
-            ) from error
+            raise InputError(f"{mirror}/{name} cannot be fetched ({error}). Put the file in {folder}.") from error
         with reading(f"{mirror}/{name}"), gzip.open(io.BytesIO(content)) as file:
             found = hashlib.sha256(file.read(2**26)).hexdigest()
         if found != expected:
-            raise InputError(f"{mirror}/{name}: expected the SHA-256 {expected}, found {found}")
-        write_whole(folder / name, content)
+            raise InputError(f"{mirror}/{name} has the SHA-256 {found}, not {expected}. Put a true copy in {folder}.")
+        write_atomically(folder / name, content)
 
 
 def _file(folder: Path, start: str) -> Path | None:
@@ -56,7 +54,7 @@ def holds_mnist(folder: Path) -> bool:
 
 def _read(folder: Path, start: str) -> np.ndarray:
     if (path := _file(folder, start)) is None:
-        raise InputError(f"{folder}: expected the idx file {start}, found none")
+        raise InputError(f"{folder} lacks the idx file {start}. Add it, or pass --download True.")
     with reading(path), (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
         *kind, dims = file.read(4)
         if kind != [0, 0, 8]:
@@ -66,10 +64,13 @@ def _read(folder: Path, start: str) -> np.ndarray:
         return np.frombuffer(file.read(math.prod(shape)), np.uint8).reshape(shape)
 
 
-def read_mnist(folder: Path, split: str) -> list[Item]:
+def read_mnist(folder: Path, split: str) -> list[Case]:
     """The digits of ``train`` or ``test``, named by their number, with the axes that their PNG files would have."""
     images, labels = (_read(folder, f"{PREFIXES[split]}-{kind}") for kind in ("images", "labels"))
     if images.ndim != 3 or labels.shape != images.shape[:1]:
-        raise InputError(f"{folder}: expected a label for each image, found shapes {labels.shape} and {images.shape}")
+        raise InputError(f"{folder} has labels of shape {labels.shape} for images of {images.shape}. Fetch both again.")
+    source = {UNNAMED: folder}
     digits = zip(images.swapaxes(1, 2), labels.tolist(), strict=True)
-    return [Item(str(k), folder, str(k), split, str(label), pixels) for k, (pixels, label) in enumerate(digits)]
+    return [
+        Case(str(k), source, split=split, truth=str(label), array=pixels) for k, (pixels, label) in enumerate(digits)
+    ]

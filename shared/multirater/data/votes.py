@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from scipy import sparse
+
+from .cases import Case
 
 WORTH_SPARSE = 2**12
 
@@ -23,6 +24,16 @@ class Votes:
     items: int
     raters: int
     classes: int
+
+    @classmethod
+    def from_cases(cls, cases: Sequence[Case], raters: Sequence[str], classes: Sequence[str]) -> Votes:
+        """The class labels of some cases, which become the items. Raters and classes are numbered as listed."""
+        rater_of, class_of = ({name: k for k, name in enumerate(names)} for names in (raters, classes))
+        cast = [
+            (k, rater_of[a.rater], class_of[str(a.label)]) for k, case in enumerate(cases) for a in case.annotations
+        ]
+        item, rater, label = np.array(sorted(cast), int).reshape(-1, 3).T
+        return cls(item, rater, label, len(cases), len(raters), len(classes))
 
     @cached_property
     def matrix(self) -> sparse.csr_array | np.ndarray:
@@ -39,7 +50,7 @@ class Votes:
         return self.item.searchsorted(np.arange(self.items + 1))
 
     @cached_property
-    def tally(self) -> np.ndarray:
+    def counts(self) -> np.ndarray:
         """``(items, classes)`` counts."""
         flat = np.bincount(self.item * self.classes + self.label, minlength=self.items * self.classes)
         return flat.reshape(self.items, self.classes)
@@ -49,7 +60,7 @@ class Votes:
         """How many labels each rater gave."""
         return np.bincount(self.rater, minlength=self.raters)
 
-    def of_items(self, chosen: np.ndarray) -> Votes:
+    def on_items(self, chosen: np.ndarray) -> Votes:
         """The votes on some items, numbered anew in that order."""
         counts = self._bounds[chosen + 1] - self._bounds[chosen]
         at = np.repeat(self._bounds[chosen] - counts.cumsum() + counts, counts) + np.arange(counts.sum())
@@ -63,37 +74,3 @@ class Votes:
     def where(self, kept: np.ndarray) -> Votes:
         """Some of the votes, on the same items."""
         return replace(self, item=self.item[kept], rater=self.rater[kept], label=self.label[kept])
-
-
-@dataclass(frozen=True, eq=False)
-class Item:
-    """Something to classify: a file, or ``pixels`` that are already in memory. ``truth`` is for evaluation alone."""
-
-    name: str
-    path: Path
-    patient: str
-    split: str | None = None
-    truth: str | None = None
-    pixels: np.ndarray | None = field(default=None, repr=False)
-
-
-@dataclass(frozen=True, eq=False)
-class Labelling:
-    """Items and the votes on them, with the names that the votes' numbers stand for."""
-
-    items: Sequence[Item]
-    raters: Sequence[str]
-    classes: Sequence[str]
-    votes: Votes
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def subset(self, kept: Iterable[bool]) -> Labelling:
-        """Some of the items."""
-        chosen = np.flatnonzero(np.fromiter(kept, bool, len(self)))
-        return replace(self, items=[self.items[k] for k in chosen.tolist()], votes=self.votes.of_items(chosen))
-
-    def labelled(self) -> Labelling:
-        """The items that somebody labelled."""
-        return self.subset(np.bincount(self.votes.item, minlength=len(self)) > 0)

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import betaincinv, entr
 
 from ..data.votes import Votes
-from ..errors import InputError
+from ..errors import InputError, listed
 from .em import FLOOR, Fused, confusions, estimate, normalised, posterior
 
 PRIOR_LABELS = 20.0  # per class: what a stated skill is worth
@@ -37,7 +37,7 @@ class Beliefs:
         skills = np.full(len(raters), np.nan)
         for name, skill in priors or ():
             if name not in raters:
-                raise InputError(f"--priors: expected one of the raters {', '.join(raters[:20])}, found {name!r}")
+                raise InputError(f"--priors names {name!r}, who is no rater. Choose among {listed(raters, 20)}.")
             skills[list(raters).index(name)] = min(max(skill, 0.001), 0.999)
         return cls(skills, classes, shrinkage)
 
@@ -105,7 +105,7 @@ def wanted_labels(found: Fused, votes: Votes) -> list[tuple[int, int, float]]:
     for item in np.lexsort((-entropy(found.posterior), ~open_to))[: 5 * WANTED]:
         chances = found.posterior[item]
         gains = np.where(votes.per_rater > 0, entropy(chances @ found.matrices) - noise @ chances, -np.inf)
-        gains[votes.of_items(np.array([item])).rater] = -np.inf
+        gains[votes.on_items(np.array([item])).rater] = -np.inf
         if gains.max() > -np.inf:
             wanted.append((int(item), int(gains.argmax()), max(float(gains.max()), 0.0)))
     return sorted(wanted, key=lambda row: -row[2])[:WANTED]

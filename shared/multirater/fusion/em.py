@@ -60,7 +60,7 @@ def estimate(
         weights: how many items each stands for.
         imagined: from the observed `confusions` to counts that are added to them, as a prior.
     """
-    chances = normalised(votes.tally) if start is None else start
+    chances = normalised(votes.counts) if start is None else start
     matrices = np.zeros((votes.raters, votes.classes, votes.classes))
     for _ in range(iterations):
         truth = chances if weights is None else chances * weights[:, None]

@@ -19,7 +19,7 @@ MAX_LABELS = 256
 def fit(patterns: Patterns) -> Fused:
     """The classes' prior stays at their share of all votes, as in the paper and in ITK."""
     votes = patterns.votes()
-    return estimate(votes, prior=normalised(patterns.counts @ votes.tally), weights=patterns.counts, tolerance=1e-6)
+    return estimate(votes, prior=normalised(patterns.counts @ votes.counts), weights=patterns.counts, tolerance=1e-6)
 
 
 def likeliest(chances: np.ndarray) -> np.ndarray:
@@ -51,7 +51,7 @@ def staple(masks: Any) -> Staple:
     """
     patterns = Patterns.of(list(as_masks(masks, "masks")), 2)
     found = fit(patterns)
-    seen = patterns.counts @ patterns.votes().tally > 0
+    seen = patterns.counts @ patterns.votes().counts > 0
     specificity, sensitivity = np.where(seen, found.matrices.diagonal(axis1=1, axis2=2), np.nan).T
     return Staple(patterns.map(found.posterior[:, 1].round(9).astype(np.float32)), sensitivity, specificity)
 
@@ -82,8 +82,10 @@ def multi_label_staple(labels: Any) -> MultiLabelStaple:
     flat = stack.ravel("K")
     values = np.union1d(flat[1:][flat[1:] != flat[:-1]], np.array([0, flat[0]], flat.dtype))
     if values[0] < 0 or (values % 1 != 0).any() or len(values) > MAX_LABELS:
-        found = f"{len(values)} from {values[0]:g} to {values[-1]:g}"
-        raise InputError(f"labels: expected up to {MAX_LABELS} whole values from 0 up, found {found}")
+        raise InputError(
+            f"labels has {len(values)} values from {values[0]:g} to {values[-1]:g}. "
+            f"Give up to {MAX_LABELS} whole values from 0 up."
+        )
     numbered = stack if values[-1] == len(values) - 1 else values.searchsorted(stack)
     patterns = Patterns.of(list(numbered), len(values))
     result = fit(patterns)

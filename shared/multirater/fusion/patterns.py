@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.geometry import Box, bounding_box, enclosing
 from ..data.votes import Votes
+from ..io.boxes import Box, bounding_box, enclosing
 
 DENSE = 2**16  # codes up to this are counted directly, and more by sorting
 

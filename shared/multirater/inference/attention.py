@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from torch.nn import functional as F
 
-from ..data.geometry import grown, sizes
-from ..data.grid import Grid
+from ..io.boxes import grown, sizes
 from ..networks.bayesian import hold_draws
 from ..networks.omba_unet import OMBAUNet
+from ..planning.grid import Grid
 
 REACH = 64  # voxels of the network's grid
 

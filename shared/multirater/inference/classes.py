@@ -13,11 +13,11 @@ from monai.inferers import Inferer
 from monai.transforms import Transform
 from torch import Tensor
 
-from ..data.items import ClassPlan
-from ..data.votes import Item
+from ..data.cases import Case
 from ..errors import attempt
 from ..fusion.annotators import entropy
-from ..hardware import reduced_precision
+from ..planning.class_plan import ClassPlan
+from ..system.devices import reduced_precision
 from .engine import Predictor
 
 VALUES_AT_ONCE = 2**17
@@ -65,7 +65,7 @@ class LoadItems(Transform):
 
     plan: ClassPlan
 
-    def __call__(self, data: Sequence[Item]) -> dict[str, Any]:
+    def __call__(self, data: Sequence[Case]) -> dict[str, Any]:
         loaded = [attempt(self.plan.load, item) for item in data]
         images = [image for image in loaded if isinstance(image, np.ndarray)]
         return {

@@ -12,12 +12,12 @@ from monai.data import Dataset
 from monai.engines import Evaluator
 from torch import Tensor
 
-from .. import processes
-from ..data.grid import Grid
 from ..errors import InputError
+from ..io.weights import load_weights
 from ..networks.blocks import folded
-from ..weights import load_weights
-from ..workers import attempts
+from ..planning.grid import Grid
+from ..system import processes
+from ..system.workers import attempts
 from .nodules import predict_nodules
 from .prediction import Result
 
@@ -96,5 +96,5 @@ class Predictor(Evaluator):
             self.pending.close()
         outcomes = [own for _, own in sorted(pair for part in processes.gather(self.outcomes) for pair in part.items())]
         if faults := [outcome for outcome in outcomes if isinstance(outcome, InputError)]:
-            raise InputError(f"{faults[0]} ({len(faults)} of {len(outcomes)} cases failed)")
+            raise InputError(f"{len(faults)} of {len(outcomes)} cases failed. {faults[0]}")
         self.scores = outcomes

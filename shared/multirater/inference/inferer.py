@@ -11,16 +11,16 @@ import torch
 from monai.inferers import Inferer
 from torch import Tensor
 
-from ..data.geometry import Box, grown, relative, sizes, whole
-from ..data.grid import Grid
-from ..data.plan import Plan
 from ..errors import InputError
-from ..hardware import reduced_precision
+from ..io.boxes import Box, grown, relative, sizes, whole
 from ..networks.bayesian import hold_draws, noise_size
 from ..networks.segmenter import Segmenter
+from ..planning.grid import Grid
+from ..planning.plan import Plan
+from ..system.devices import reduced_precision
+from .accumulator import Tally
 from .prediction import Prediction, Result, Sampling, Voxels
 from .regions import doubtful_boxes, windows
-from .tally import Tally
 
 MAX_DRAWS = 10_000
 MAX_AT_ONCE = 2**24  # voxels, for a network that must see the whole image

@@ -11,11 +11,12 @@ import numpy as np
 from scipy import ndimage
 from torch import Tensor
 
-from ..data.grid import Grid, upright_axes
-from ..data.image import Image, from_array
-from ..data.plan import Plan
-from ..data.points import Mark
+from ..data.hounsfield import hounsfield_fault
 from ..errors import InputError
+from ..io.image import Image, from_array
+from ..io.points import Mark
+from ..planning.grid import Grid, upright_axes
+from ..planning.plan import Plan
 from .prediction import Prediction, Result, Sampling, Voxels
 
 logger = logging.getLogger(__name__)
@@ -67,13 +68,15 @@ class Follower:
             raise InputError("points: expected a bundle for centred 2D crops, such as omba_unet_lidc, found another")
         if len(scan.voxels) != 1:
             raise InputError(f"{scan.source}: expected a scan of one channel, found {len(scan.voxels)}")
+        if not plan.assume_hounsfield and (fault := hounsfield_fault(scan)):
+            raise fault
         self.scan, self.predict = scan, predict
         self.grid = Grid.of(scan)
         self.voxels = self.grid.view(scan.voxels)[0]
         self.spacing = np.array(upright_axes(scan)[1] or (1.0, 1.0, 1.0))
         pixel = self.spacing[:2].mean()
         zoom = 1 if plan.spacing else pixel.clip(*PIXEL_MM) / pixel
-        self.plan, self.size = replace(plan, shrink=plan.shrink * zoom), round(CROP * zoom)
+        self.plan, self.size = replace(plan, shrink=plan.shrink * zoom, assume_hounsfield=True), round(CROP * zoom)
 
     def _crop(self, centre: np.ndarray, height: int) -> Slice:
         rows, columns = (round(at) + self.size // 2 - np.arange(self.size) for at in centre)  # towards left and back

@@ -5,9 +5,9 @@ from __future__ import annotations
 import io
 import logging
 import math
-import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,16 +15,18 @@ from typing import Any
 import numpy as np
 from monai.transforms import Transform
 
-from ..data.nifti import nifti_bytes
-from ..storage import case_folder, file_name, json_bytes, publish
-from ..workers import cores
-from .dicom_seg import check_source, dicom_seg_files
+from ..errors import InputError
+from ..io.dicom_seg import dicom_seg_bytes
+from ..io.image import Image
+from ..io.nifti import nifti_bytes
+from ..io.slicer import segmentation_bytes
+from ..system.files import file_name, json_bytes
+from ..system.outputs import OutputFolder
+from ..system.workers import cores
 from .prediction import MAPS, Prediction, Result
-from .slicer import segments_bytes
 
 logger = logging.getLogger(__name__)
 
-OPTIONAL = re.compile(r"(samples|rater_.+|hypothesis_\d+)\.nii\.gz|(segments|probability)\.dcm")
 WORTH_THREADS = 2**22  # voxels
 
 
@@ -53,6 +55,31 @@ def _sample_bits(prediction: Prediction, samples: int) -> bytes:
     return buffer.getvalue()
 
 
+def _layers(prediction: Prediction) -> np.ndarray:
+    """The consensus and each hypothesis, as ``(segments, x, y, z)`` with the first axis fastest."""
+    voxels, shape = prediction.voxels, (*prediction.grid.shape, 1)[:3]
+    layers = np.zeros((math.prod(shape), 1 + len(prediction.names)), bool)
+    layers[voxels.sure] = True
+    layers[voxels.varied] = np.vstack([voxels.values[0] >= 0.5, voxels.majorities]).T
+    return layers.reshape(*shape[::-1], -1).T
+
+
+def _slicer_segmentation(prediction: Prediction) -> bytes:
+    assert prediction.grid.source is not None
+    return segmentation_bytes(
+        _layers(prediction).view(np.uint8), ["consensus", *prediction.names], prediction.grid.source
+    )
+
+
+def _dicom_seg_files(prediction: Prediction, source: Image, structure: str) -> dict[str, bytes]:
+    """The consensus and each hypothesis as binary segments, and the probability in steps of 1/255."""
+    masks, probability = np.moveaxis(_layers(prediction), 0, -1), np.atleast_3d(prediction.probability)[..., None]
+    return {
+        "segments.dcm": dicom_seg_bytes(source, masks, ["consensus", *prediction.names], structure),
+        "probability.dcm": dicom_seg_bytes(source, probability, ["probability"], structure),
+    }
+
+
 def prediction_files(
     prediction: Prediction, about: dict[str, Any], samples: int, save_samples: int
 ) -> dict[str, bytes]:
@@ -64,11 +91,11 @@ def prediction_files(
         maps["samples"] = lambda: np.moveaxis(prediction.samples(save_samples), 0, -1)
 
     def packed(build: Callable[[], np.ndarray]) -> bytes:
-        return nifti_bytes(build(), prediction.grid.affine)
+        return nifti_bytes(build(), prediction.grid.source)
 
     makers: dict[str, Callable[[], bytes]] = {file_name(f"{n}.nii.gz"): partial(packed, own) for n, own in maps.items()}
     if len(prediction.grid.working) == 3:
-        makers["segments.seg.nrrd"] = partial(segments_bytes, prediction)
+        makers["segments.seg.nrrd"] = partial(_slicer_segmentation, prediction)
     makers["sample_bits.npz"] = partial(_sample_bits, prediction, samples)
     makers["summary.json"] = lambda: json_bytes(about | summary(prediction, samples))
     if math.prod(prediction.grid.shape) < WORTH_THREADS:
@@ -77,39 +104,44 @@ def prediction_files(
         return dict(zip(makers, pool.map(lambda make: make(), makers.values()), strict=True))
 
 
+@dataclass
 class SavePrediction(Transform):
-    """Writes an item's ``pred`` to ``<output_dir>/<case>/``, in a folder per structure if there are several."""
+    """Writes an item's ``pred`` to ``<output_dir>/<case>/``, in a folder per structure if there are several.
 
-    def __init__(
-        self,
-        output_dir: str,
-        samples: int = 100,
-        save_samples: int = 0,
-        overwrite: bool = False,
-        dicom_seg: bool = False,
-    ) -> None:
-        self.output_dir = Path(output_dir)
-        self.samples = samples
-        self.save_samples = save_samples
-        self.overwrite = overwrite
-        self.dicom_seg = dicom_seg
+    If DICOM-SEG cannot be written, the other files are, and an `InputError` follows.
+
+    Attributes:
+        unfinished: the bundle's training did not finish, which each summary then says.
+    """
+
+    output_dir: str | Path
+    samples: int = 100
+    save_samples: int = 0
+    overwrite: bool = False
+    dicom_seg: bool = False
+    unfinished: bool = False
 
     def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
         result: Result = data["pred"]
-        if self.dicom_seg:
-            check_source(data["source"])
+        case, fault = data["case"], None
+        files: dict[str, bytes] = {}
         for structure, prediction in result.items():
-            folder = case_folder(self.output_dir, data["case"].name)
-            folder = folder / file_name(structure) if len(result) > 1 else folder
-            about = {"structure": structure, "values": list(data["structures"][structure])}
-            files = prediction_files(prediction, about, self.samples, self.save_samples)
-            files |= dicom_seg_files(prediction, data["source"], structure) if self.dicom_seg else {}
-            files["summary.json"] = files.pop("summary.json")  # written last, it says that all is there
+            about: dict[str, Any] = {"structure": structure, "values": list(data["structures"][structure])}
+            about["unfinished_training"] = self.unfinished
+            outputs = prediction_files(prediction, about, self.samples, self.save_samples)
+            try:
+                outputs |= _dicom_seg_files(prediction, data["source"], structure) if self.dicom_seg else {}
+            except InputError as error:
+                fault = InputError(f"Case {case.name} has all its outputs but DICOM-SEG. {error}")
+            outputs["summary.json"] = outputs.pop("summary.json")  # written last, it says that all is there
+            prefix = f"{file_name(structure)}/" if len(result) > 1 else ""
+            files |= {prefix + name: content for name, content in outputs.items()}
             if prediction.is_cut_off:
-                logger.warning("%s: the outline reaches the edge of the field that the network sees", folder)
-            replacing = self.overwrite and (folder / "summary.json").exists()
-            publish(folder, files, self.overwrite)
-            for path in list(folder.iterdir()) if replacing else ():
-                if path.name not in files and OPTIONAL.fullmatch(path.name):
-                    path.unlink()  # it belongs to the prediction that this one replaces
+                logger.warning(
+                    "%s: the mask of %s reaches the edge of the field that the network sees", case.name, structure
+                )
+        folder = OutputFolder(Path(self.output_dir), "predict", self.overwrite, list(case.images.values()))
+        folder.for_case(case.name).publish(files)
+        if fault:
+            raise fault
         return data

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.grid import Grid
 from ..errors import InputError
 from ..metrics.overlap import BLOCK, distances_from, intersections
+from ..planning.grid import Grid
 
 MAPS = ("probability", "disagreement", "epistemic", "vote")
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 from torch import Tensor
 
-from ..data.geometry import Box, enclosing, grown, sizes
+from ..io.boxes import Box, enclosing, grown, sizes
 
 WINDOW = 2**22  # voxels
 MARGINS = {2: 96, 3: 32}

@@ -38,7 +38,7 @@ def surface_distances(first: KDTree, second: KDTree) -> tuple[float, float]:
 
 def alpha_terms(votes: Votes) -> tuple[np.ndarray, np.ndarray]:
     """Per item, the disagreement that its labels show, and that which chance would give so many labels."""
-    tally = votes.tally * (votes.tally.sum(axis=1, keepdims=True) > 1)
+    tally = votes.counts * (votes.counts.sum(axis=1, keepdims=True) > 1)
     labels, shares = tally.sum(axis=1), tally.sum(axis=0).astype(float)
     by_chance = (shares.sum() ** 2 - shares @ shares) / max(shares.sum() * (shares.sum() - 1), 1)
     return (labels**2 - (tally**2).sum(axis=1)) / np.maximum(labels - 1, 1), labels * by_chance

@@ -23,7 +23,10 @@ def as_stack(values: Any, name: str, shape: tuple[int, ...] | None = None) -> np
     """At least one map, as ``(count, *shape)``."""
     stack = as_array(values)
     if stack.ndim < 2 or not len(stack) or shape not in (None, stack.shape[1:]):
-        raise InputError(f"{name}: expected a count of at least 1 and then {shape or 'a shape'}, found {stack.shape}")
+        raise InputError(
+            f"{name} must be a stack of maps of shape {shape or '(x, y, ...)'}, but has the shape {stack.shape}. "
+            "Give at least one, along the first axis."
+        )
     return stack
 
 
@@ -35,12 +38,15 @@ def as_masks(values: Any, name: str, shape: tuple[int, ...] | None = None) -> np
     masks = stack != 0
     for values, mask in zip(stack, masks, strict=True):
         if (inside := values[mask]).size and (inside.min() != inside.max() or inside[0] % 1 or inside[0] < 0):
-            raise InputError(f"{name}: expected binary masks, found values from {inside.min():g} to {inside.max():g}")
+            raise InputError(f"{name} has values from {inside.min():g} to {inside.max():g}. Give binary masks.")
     return masks
 
 
 def as_probabilities(values: np.ndarray, name: str) -> np.ndarray:
     """The values, if they lie in 0..1 but for rounding."""
     if values.size and not (values.min() >= -1e-4 and values.max() <= 1 + 1e-4):
-        raise InputError(f"{name}: expected values from 0 to 1, found {values.min():g} to {values.max():g}")
+        raise InputError(
+            f"{name} has values from {values.min():g} to {values.max():g}. "
+            "Give probabilities from 0 to 1: logits need a sigmoid or a softmax first."
+        )
     return values

@@ -24,7 +24,7 @@ class CaseMetric(CumulativeIterationMetric):
 
     def _compute_tensor(self, y_pred: Tensor, y: Tensor | None = None, **kwargs: Any) -> Tensor:
         if y is None:
-            raise ValueError("y: expected the raters' masks, found None")
+            raise ValueError("y is None. Give the raters' masks.")
         return torch.tensor([[self.function(*case)] for case in zip(y_pred, y, strict=True)])
 
     def aggregate(self) -> Tensor:

@@ -29,13 +29,23 @@ def _mean_dice(table: np.ndarray, bands: list[slice]) -> float:
     return float(np.mean([2 * shared / total if total else 1.0 for shared, total in sizes]))
 
 
+def qubiq_dice_from_table(table: np.ndarray) -> float:
+    """`qubiq_dice` of a `level_table`. The tables of an image's parts add up to the whole's."""
+    return _mean_dice(table, [slice(level, None) for level in range(1, LEVELS)])
+
+
+def q_score_from_table(table: np.ndarray) -> float:
+    """`q_score` of a `level_table`."""
+    return _mean_dice(table, [slice(level, level + 1) for level in range(LEVELS)])
+
+
 def qubiq_dice(probability: Any, raters: Any) -> float:
     """The QUBIQ challenge's score: the mean Dice of both maps thresholded at 0.1, 0.2, ... 0.9. 1 is best.
 
     >>> qubiq_dice([1.0, 0.5], [[1, 1], [1, 0]])
     1.0
     """
-    return _mean_dice(level_table(probability, raters), [slice(level, None) for level in range(1, LEVELS)])
+    return qubiq_dice_from_table(level_table(probability, raters))
 
 
 def q_score(probability: Any, raters: Any, background: int = 0) -> float:
@@ -44,4 +54,4 @@ def q_score(probability: Any, raters: Any, background: int = 0) -> float:
     Few raters leave most bands empty, so a blank map scores about 0.7 against three. Choose no model by it.
     ``background`` counts empty voxels that were cropped away.
     """
-    return _mean_dice(level_table(probability, raters, background), [slice(k, k + 1) for k in range(LEVELS)])
+    return q_score_from_table(level_table(probability, raters, background))

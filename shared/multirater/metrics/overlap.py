@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,22 @@ def intersections(*stacks: np.ndarray) -> np.ndarray:
         used = torch.from_numpy(block.compress(block.any(axis=0), axis=1)).float()
         shared += (used @ used.T).numpy()  # NumPy's own threads would fight the network's for the cores
     return shared
+
+
+def level_set_intersections(values: np.ndarray, levels: np.ndarray, raters: Sequence[np.ndarray]) -> np.ndarray:
+    """The `intersections` of the masks ``values >= level`` and then the raters', all flat, without making the former.
+
+    The levels rise, so the masks are nested, and a histogram of the values gives every count.
+    """
+    histograms = np.zeros((1 + len(raters), len(levels) + 1))
+    among_raters = np.zeros((len(raters), len(raters)))
+    for start in range(0, len(values), BLOCK):
+        reached = levels.searchsorted(values[start : start + BLOCK], side="right")
+        masks = np.array([mask[start : start + BLOCK] for mask in raters])
+        histograms += [np.bincount(reached[where], minlength=len(levels) + 1) for where in (slice(None), *masks)]
+        among_raters += intersections(masks)
+    above = histograms[:, :0:-1].cumsum(axis=1)[:, ::-1]
+    return np.block([[np.minimum.outer(above[0], above[0]), above[1:].T], [above[1:], among_raters]])
 
 
 def distances_from(shared: np.ndarray) -> np.ndarray:
@@ -54,9 +71,15 @@ class Overlaps:
         count = len(samples)
         shares = np.ones(count) if weights is None else as_array(weights).astype(float)
         if shares.shape != (count,) or not (shares.min() >= 0 and shares.sum() > 0):
-            raise InputError(f"weights: expected {count} that are not negative or all 0, found {shares}")
-        matrix = distances_from(intersections(samples, as_masks(raters, "raters", samples.shape[1:])) + common)
-        return cls(matrix[:count, :count], matrix[:count, count:], matrix[count:, count:], shares / shares.sum())
+            raise InputError(f"weights is {shares}. Give {count} numbers that are neither negative nor all 0.")
+        shared = intersections(samples, as_masks(raters, "raters", samples.shape[1:]))
+        return cls.from_intersections(shared + common, shares)
+
+    @classmethod
+    def from_intersections(cls, shared: np.ndarray, weights: np.ndarray) -> Overlaps:
+        """From the `intersections` of the samples and then the raters, and a weight for each sample."""
+        matrix, count = distances_from(shared), len(weights)
+        return cls(matrix[:count, :count], matrix[:count, count:], matrix[count:, count:], weights / weights.sum())
 
     @property
     def diversity(self) -> float:

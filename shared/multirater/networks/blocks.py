@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..data.geometry import Box, grown, relative
+from ..io.boxes import Box, grown, relative
 from .bayesian import BayesianConv, Conv, split_axis, to_draws, to_images
 
 Network = TypeVar("Network", bound=nn.Module)

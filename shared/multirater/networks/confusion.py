@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..weights import watch_loading
+from ..io.weights import watch_loading
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..data.geometry import Box
 from ..errors import InputError
+from ..io.boxes import Box
 from .bayesian import Conv
 from .blocks import ConvUnit, Decoder, Encoder, convolution
 from .segmenter import Segmenter, stack_heads

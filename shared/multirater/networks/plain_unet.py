@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..data.geometry import Box, cut
+from ..io.boxes import Box, cut
 from .omba_unet import OMBAUNet
 from .segmenter import Labels, Proposal
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..data.geometry import Box, cut
-from ..weights import watch_loading
+from ..io.boxes import Box, cut
+from ..io.weights import watch_loading
 from .bayesian import split_axis, weight_kl
 
 

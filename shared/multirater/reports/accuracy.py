@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ..data.cases import natural_key
-from ..data.votes import Item
-from ..errors import InputError
+from ..data.cases import Case
+from ..errors import InputError, listed
+from ..evaluation.scores import BINS, USES
 from ..fusion.annotators import entropy
+from ..io.names import natural_key
+from ..io.tables import csv_bytes
 from ..metrics.intervals import ratio_intervals
-from ..storage import json_bytes
+from ..system.files import json_bytes
 from .charts import calibration_chart, confusion_chart
 from .page import Headline, Section, Table, flattery, report_files
-from .scores import BINS, USES
-from .tables import csv_bytes
 
 
 def predictions_csv(names: Sequence[str], classes: Sequence[str], chances: np.ndarray) -> bytes:
@@ -26,10 +26,10 @@ def predictions_csv(names: Sequence[str], classes: Sequence[str], chances: np.nd
     return csv_bytes(["image", "label", "entropy", *(f"p_{name}" for name in classes)], rows)
 
 
-def with_truth(items: Sequence[Item], source: object) -> list[Item]:
+def with_truth(items: Sequence[Case], source: object) -> list[Case]:
     """The items that can be scored."""
     if not (known := [item for item in items if item.truth is not None]):
-        raise InputError(f"{source}: expected a column called truth to score against, found none with a value")
+        raise InputError(f"{source} has no true labels to score against. Add them in a column called truth.")
     return known
 
 
@@ -42,17 +42,20 @@ def _calibration(sureness: np.ndarray, right: np.ndarray) -> Section:
 
 
 def accuracy_files(
-    items: Sequence[Item],
+    items: Sequence[Case],
     labels: Sequence[str],
     split: str,
     chances: np.ndarray | None = None,
     uses: Sequence[str | None] = (),
+    unfinished: bool = False,
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The figures, and the files that hold them. ``uses`` are the splits in which training met each item, if known."""
     truths = [str(item.truth) for item in items]
     if set(truths).isdisjoint(labels):
-        found = f"{sorted(set(truths))[:10]} against {sorted(set(labels))[:10]}"
-        raise InputError(f"truth: expected some of the predicted classes, found {found}")
+        raise InputError(
+            f"The true classes ({listed(sorted(set(truths)))}) share none with the predicted ones "
+            f"({listed(sorted(set(labels)))}). Use the same names in the column truth."
+        )
     numbers = {name: number for number, name in enumerate(sorted({*truths, *labels}, key=natural_key))}
     true, said = (np.array([numbers[name] for name in own]) for own in (truths, labels))
     counts = np.bincount(true * len(numbers) + said, minlength=len(numbers) ** 2).reshape(len(numbers), -1)
@@ -66,6 +69,7 @@ def accuracy_files(
         "intervals": {} if np.isnan(interval[0]) else {"accuracy": interval},
         "cases": len(items),
         "split": split,
+        "unfinished_training": unfinished,
     }
     for flag, wanted in USES.items():
         summary[flag] = [own.name for own, use in zip(items, uses, strict=True) if use == wanted] if uses else None

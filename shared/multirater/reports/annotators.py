@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..data.votes import Labelling
+from ..data.label_set import LabelSet
 from ..fusion.annotators import Beliefs, entropy, skills, wanted_labels
 from ..fusion.em import Fused
+from ..io.tables import csv_bytes
 from .accuracy import predictions_csv
 from .charts import MOST_MATRICES, confusion_chart, skill_chart
 from .page import Headline, Picture, Section, Table, report_files
-from .tables import csv_bytes
 
 ASSUMPTION = (
     "No annotator's skill was given, so this assumes that, on average, annotators give each class's name more often to "
@@ -25,22 +25,22 @@ SINGLE_LABELS = (
 REMEDY = " Naming one known expert with --priors settles it."
 
 
-def _heat_maps(labelling: Labelling, found: Fused, ranked: np.ndarray) -> Picture:
-    labels = labelling.votes.per_rater
+def _heat_maps(label_set: LabelSet, found: Fused, ranked: np.ndarray) -> Picture:
+    labels = label_set.votes.per_rater
     busiest = set(np.argsort(-labels, kind="stable")[:MOST_MATRICES])
     shown = [rater for rater in ranked if rater in busiest and labels[rater]]
-    titles = [f"{labelling.raters[rater]} ({labels[rater]:,} labels)" for rater in shown]
-    return confusion_chart(found.matrices[shown], titles, labelling.classes)
+    titles = [f"{label_set.raters[rater]} ({labels[rater]:,} labels)" for rater in shown]
+    return confusion_chart(found.matrices[shown], titles, label_set.classes)
 
 
-def annotator_parts(labelling: Labelling, found: Fused) -> tuple[list[Section], dict[str, bytes]]:
+def annotator_parts(label_set: LabelSet, found: Fused) -> tuple[list[Section], dict[str, bytes]]:
     """The sections on skill and confusion, and the files of the matrices."""
-    raters, classes, labels = labelling.raters, labelling.classes, labelling.votes.per_rater
-    figures = skills(found, labelling.votes)
+    raters, classes, labels = label_set.raters, label_set.classes, label_set.votes.per_rater
+    figures = skills(found, label_set.votes)
     ranked = np.argsort(-figures[0], kind="stable")
     known = ranked[labels[ranked] > 0]
     rows = [[raters[rater], figures[0, rater], int(labels[rater]), *figures[1:, rater]] for rater in ranked]
-    heat_maps = _heat_maps(labelling, found, ranked)
+    heat_maps = _heat_maps(label_set, found, ranked)
     sections = [
         Section(
             "Annotators by skill",
@@ -67,10 +67,10 @@ def annotator_parts(labelling: Labelling, found: Fused) -> tuple[list[Section], 
     }
 
 
-def wanted_section(labelling: Labelling, found: Fused) -> Section:
+def wanted_section(label_set: LabelSet, found: Fused) -> Section:
     """The images most worth another label, and whom to ask."""
     rows = [
-        [labelling.items[i].name, labelling.raters[r], gain] for i, r, gain in wanted_labels(found, labelling.votes)
+        [label_set.cases[i].name, label_set.raters[r], gain] for i, r, gain in wanted_labels(found, label_set.votes)
     ]
     return Section(
         "Worth another label",
@@ -81,12 +81,12 @@ def wanted_section(labelling: Labelling, found: Fused) -> Section:
     )
 
 
-def training_files(labelling: Labelling, chances: np.ndarray, beliefs: Beliefs, simulated: bool) -> dict[str, bytes]:
+def training_files(label_set: LabelSet, chances: np.ndarray, beliefs: Beliefs, simulated: bool) -> dict[str, bytes]:
     """What training adds to a new bundle, given the network's chances for each item."""
-    votes, classes = labelling.votes, labelling.classes
+    votes, classes = label_set.votes, label_set.classes
     found = beliefs.estimate(votes, chances)
-    sections, files = annotator_parts(labelling, found)
-    best, tally, doubt = found.posterior.argmax(axis=1), votes.tally, entropy(found.posterior)
+    sections, files = annotator_parts(label_set, found)
+    best, tally, doubt = found.posterior.argmax(axis=1), votes.counts, entropy(found.posterior)
     backing = tally[np.arange(len(best)), best]
     columns: Sequence[list] = [
         found.posterior.max(axis=1).tolist(),
@@ -95,12 +95,12 @@ def training_files(labelling: Labelling, chances: np.ndarray, beliefs: Beliefs, 
         tally.sum(axis=1).tolist(),
     ]
     rows = [
-        [labelling.items[k].name, classes[best[k]], *(own[k] for own in columns)]
+        [label_set.cases[k].name, classes[best[k]], *(own[k] for own in columns)]
         for k in np.argsort(-doubt, kind="stable")
     ]
     curated = Table(["image", "label", "probability", "entropy", "votes_for", "votes"], rows, "labels.csv")
     sections += [
-        wanted_section(labelling, found),
+        wanted_section(label_set, found),
         Section("Curated labels", "From the network and the votes together, least certain first.", [curated]),
     ]
     headlines = [
@@ -121,5 +121,5 @@ def training_files(labelling: Labelling, chances: np.ndarray, beliefs: Beliefs, 
     lead = f"{len(votes.item):,} labels by {votes.raters} annotator(s), on {votes.items:,} images."
     warnings = ["These annotators are simulated."] * simulated + [ASSUMPTION + REMEDY] * (not beliefs.known.any())
     warnings += [SINGLE_LABELS] * bool(np.median(tally.sum(axis=1)) < 2)
-    files["predictions.csv"] = predictions_csv([item.name for item in labelling.items], classes, chances)
+    files["predictions.csv"] = predictions_csv([item.name for item in label_set.cases], classes, chances)
     return files | report_files("Annotators and curated labels", lead, headlines, sections, warnings)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..palette import COLOURS
+from ..io.colours import COLOURS
 from .drawing import literal, new_figure, png
 from .page import Picture
 

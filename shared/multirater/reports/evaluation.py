@@ -10,14 +10,14 @@ from typing import Any
 import pandas as pd
 
 from ..errors import InputError
-from ..storage import json_bytes
+from ..evaluation.scores import METRICS, Score
+from ..evaluation.summary import case_table, summarise
+from ..io.tables import csv_bytes
+from ..system.files import json_bytes
 from .charts import calibration_chart
 from .drawing import stacked
 from .figures import Shown, attention_picture, case_picture, samples_picture
 from .page import Headline, Picture, Section, Table, flattery, report_files
-from .scores import METRICS, Score
-from .summary import case_table, summarise
-from .tables import csv_bytes
 
 logger = logging.getLogger(__name__)
 
@@ -67,16 +67,16 @@ def evaluation_files(
     setup: Mapping[str, Any],
     shown: Callable[[str, str], Shown],
     named: bool,
-    seen: Mapping[str, str] | None = None,
+    seen: Mapping[str, str | None] | None = None,
 ) -> dict[str, bytes]:
     """The table of cases, their pictures, the page and the figures.
 
     Args:
         shown: what to draw of a case's structure. It is asked for a few cases only.
-        seen: the splits of the images that training saw, by fingerprint.
+        seen: by case, the split in which training saw its image, if that is known.
     """
     if not scores:
-        raise InputError("--structures: expected masks of the structures that were predicted, found none")
+        raise InputError("No mask shows a structure that was predicted. Say which does with --structures.")
     table = case_table(scores, seen or {})
     summary = summarise(scores, table) | dict(setup)
     worst_first = table.sort_values("ged", ascending=False, kind="stable")

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..data.image import Image
+from ..evaluation.scores import Estimate
+from ..io.colours import COLOURS
+from ..io.image import Image
 from ..metrics import error_map, gamma_map
-from ..palette import COLOURS
 from .drawing import literal, new_figure, png
 from .page import Picture
 from .planes import Plane, planes, upright_picture
-from .scores import Estimate
 
 WIDTH = 11.8
 MAPS = {"probability": ("cividis", 1.0), "disagreement": ("magma", 0.25), "epistemic": ("magma", 0.0)}  # 0: its own

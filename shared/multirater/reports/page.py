@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .tables import csv_bytes
+from ..io.tables import csv_bytes
 
 logger = logging.getLogger(__name__)
 
@@ -54,11 +54,13 @@ class Section:
 
 
 def flattery(summary: Mapping[str, Any]) -> list[str]:
-    """Warnings of cases that the weights have met before."""
+    """Warnings of cases that the weights have met before, and of unfinished training."""
     uses = {"trained": summary["trained_on"], "chosen": summary["chosen_on"]}
     warnings = [
         f"The weights were {use} on {len(own)} of these cases, which flatters them." for use, own in uses.items() if own
     ]
+    if summary.get("unfinished_training"):
+        warnings.append("The bundle's training did not finish, so these are the scores of interim weights.")
     for warning in warnings:
         logger.warning("%s", warning)
     return warnings

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.geometry import bounding_box, sizes, whole
-from ..data.grid import Grid, upright_axes
-from ..data.image import Image, is_placed
+from ..io.boxes import bounding_box, sizes, whole
+from ..io.image import Image, has_geometry
+from ..planning.grid import Grid, upright_axes
 
 VIEWS = {2: ("Axial", "R", "A"), 1: ("Coronal", "R", "S"), 0: ("Sagittal", "A", "S")}  # what is left, and on top
 MOST_PIXELS = 512
@@ -35,7 +35,7 @@ class Plane:
 
 def upright_picture(array: np.ndarray, image: Image) -> np.ndarray:
     """(row, column) from two upright axes. As radiologists view them, the patient's right is on the left."""
-    return array.T[::-1, ::-1] if is_placed(image.affine) else array.T
+    return array.T[::-1, ::-1] if has_geometry(image.affine) else array.T
 
 
 def planes(image: Image, outlined: np.ndarray, dispute: np.ndarray) -> tuple[list[Plane], list[int]]:
@@ -60,7 +60,7 @@ def planes(image: Image, outlined: np.ndarray, dispute: np.ndarray) -> tuple[lis
             along[axis] = np.array([centre[axis]])
         flat = grid.flat_indices(np.ix_(*along)).reshape([len(near[other]) for other in across])
         width, height = (steps[other] * (np.diff(near[other]).max(initial=1)) for other in across)
-        known = is_placed(image.affine) and dims == 3
+        known = has_geometry(image.affine) and dims == 3
         title = name if known else f"Across axis {axis + 1}" if dims == 3 else ""
         found.append(Plane(upright_picture(flat, image), height / width, title, tuple(sides) if known else ()))
     return found, centre

@@ -14,11 +14,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import BatchSampler, DataLoader, Dataset
 
-from .. import processes
-from ..data.items import ClassPlan
-from ..data.survey import each_case
-from ..data.votes import Labelling, Votes
-from .augmentation import Augmentation
+from ..data.label_set import LabelSet
+from ..data.votes import Votes
+from ..planning.class_plan import ClassPlan
+from ..system import processes
+from ..system.workers import each_result
+from ..transforms.augmentation import Augmentation
 from .batches import SharedSampler
 from .cache import IN_MEMORY, existing_folder
 
@@ -32,25 +33,25 @@ class VotedImages(Dataset):
     It is indexed by lists, and gives whole batches.
     """
 
-    def __init__(self, data: Labelling | Sequence[Any], plan: ClassPlan, near: str | Path = ".") -> None:
-        items = data.items if isinstance(data, Labelling) else ()
+    def __init__(self, data: LabelSet | Sequence[Any], plan: ClassPlan, near: str | Path = ".") -> None:
+        items = data.cases if isinstance(data, LabelSet) else ()
         none = np.zeros(0, int)
         blank = Votes(none, none, none, 0, len(plan.raters), len(plan.classes))
-        self.votes = data.votes if isinstance(data, Labelling) else blank
+        self.votes = data.votes if isinstance(data, LabelSet) else blank
         shape = (len(items), plan.channels, *plan.size)
         self.images: np.ndarray = np.empty(shape, np.float32)
         if self.images.nbytes > IN_MEMORY:
             with tempfile.TemporaryFile(dir=existing_folder(near)) as file:
                 self.images = np.memmap(file, np.float32, "w+", shape=shape)
-        in_memory = all(item.pixels is not None for item in items)
-        for index, image in enumerate(map(plan.load, items) if in_memory else each_case(plan.load, items, "Loading")):
+        in_memory = all(item.array is not None for item in items)
+        for index, image in enumerate(map(plan.load, items) if in_memory else each_result(plan.load, items, "Loading")):
             self.images[index] = image
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, indices: Any) -> tuple[Tensor, Votes]:
-        return torch.from_numpy(np.asarray(self.images[indices])), self.votes.of_items(np.asarray(indices))
+        return torch.from_numpy(np.asarray(self.images[indices])), self.votes.on_items(np.asarray(indices))
 
 
 def _as_it_is(batch: Any) -> Any:

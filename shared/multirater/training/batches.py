@@ -14,15 +14,15 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, RandomSampler
 
-from .. import processes
-from ..data.geometry import cut
-from ..data.plan import Plan
 from ..data.structures import is_inside
-from ..hardware import reduced_precision
+from ..io.boxes import cut
 from ..networks.segmenter import Labels, Segmenter
-from .augmentation import Augmentation, outlined_voxel
+from ..planning.plan import Plan
+from ..system import processes
+from ..system.devices import reduced_precision
+from ..transforms.augmentation import Augmentation, outlined_voxel
+from ..transforms.transplant import graft, shade, transplant
 from .cache import Example, ExampleCache
-from .transplant import graft, shade, transplant
 
 OUTLINED_SHARE = 2 / 3
 LOOKED_AT = 2**18  # voxels, at most, among which a region's centre is chosen

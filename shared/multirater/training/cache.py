@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 from monai.data import Dataset
 
-from ..data.survey import each_case
+from ..system.workers import each_result
 
 Example = dict[str, np.ndarray]
 IN_MEMORY = 2**28  # bytes
@@ -56,7 +56,7 @@ class ExampleCache(Dataset):
     def __init__(self, data: Sequence[Any], transform: Callable[[Any], Example], near: str | Path = ".") -> None:
         examples: list[dict[str, Any]] = []
         held, file = 0, None
-        for example in each_case(transform, data, "Loading"):
+        for example in each_result(transform, data, "Loading"):
             held += sum(array.nbytes for array in example.values())
             if held > IN_MEMORY:
                 file = file or tempfile.TemporaryFile(dir=existing_folder(near))  # noqa: SIM115

@@ -11,13 +11,13 @@ import torch
 from ignite.engine import Engine, Events
 from torch import Tensor
 
-from .. import processes
-from ..data.items import ClassPlan
 from ..data.votes import Votes
 from ..fusion.annotators import Beliefs
 from ..inference.classes import ClassInferer
 from ..networks.blocks import folded
 from ..networks.confusion import ConfusionClassifier, Opinion
+from ..planning.class_plan import ClassPlan
+from ..system import processes
 from .annotated import VotedImages
 from .validation import Validator
 

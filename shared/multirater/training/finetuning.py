@@ -9,9 +9,9 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from ..data.items import ClassPlan
-from ..data.plan import Plan
 from ..errors import InputError
+from ..planning.class_plan import ClassPlan
+from ..planning.plan import Plan
 
 logger = logging.getLogger(__name__)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import time
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +16,24 @@ from ignite.handlers import ProgressBar
 from monai.handlers import TensorBoardStatsHandler
 from torch.optim.lr_scheduler import LRScheduler
 
-from .. import processes
 from ..errors import InputError
-from ..weights import WEIGHTS, load_tensors, save_tensors
+from ..io.weights import WEIGHTS, load_tensors, tensor_bytes
+from ..system import processes
+from ..system.outputs import OutputFolder
 from .validation import Validator
 
 logger = logging.getLogger(__name__)
 
-CHECKPOINT = Path("training/checkpoint.pt")
-EVENTS = Path("training/tensorboard")
+CHECKPOINT = "training/checkpoint.pt"
+EVENTS = "training/tensorboard"
 
 
 class Progress:
     """A bar within each epoch, a line after it, and with ``board`` the same figures in TensorBoard."""
 
     def __init__(self, output_dir: str, validator: Validator, board: bool = True) -> None:
-        self.log_dir = Path(output_dir) / EVENTS if board else None
+        self.output = OutputFolder(Path(output_dir), "train")
+        self.wants_board = board and find_spec("tensorboard") is not None  # MONAI Label's environment has none
         self.validator = validator
 
     def attach(self, engine: Engine) -> None:
@@ -48,7 +51,11 @@ class Progress:
 
     def _start(self) -> None:
         self.started = time.monotonic()
-        self.board = TensorBoardStatsHandler(log_dir=str(self.log_dir)) if self.log_dir else None
+        logs = self.output.path / EVENTS
+        earlier = set(logs.glob("*"))
+        self.board = TensorBoardStatsHandler(log_dir=str(logs)) if self.wants_board else None
+        for path in set(logs.glob("*")) - earlier:
+            self.output.claim(path)
 
     def _report(self, engine: Engine) -> None:
         state = engine.state
@@ -72,7 +79,7 @@ class Checkpoints:
     def __init__(
         self, output_dir: str, network: torch.nn.Module, lr_scheduler: LRScheduler, validator: Validator, seed: int
     ) -> None:
-        self.folder = Path(output_dir)
+        self.output = OutputFolder(Path(output_dir), "train")
         self.network = network
         self.parts: dict[str, Any] = {"network": network, "optimizer": lr_scheduler.optimizer, "schedule": lr_scheduler}
         self.validator = validator
@@ -86,7 +93,7 @@ class Checkpoints:
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._save)
 
     def _resume(self, engine: Engine) -> None:
-        path = self.folder / CHECKPOINT
+        path = self.output.path / CHECKPOINT
         if saved := processes.by_first(lambda: load_tensors(path) if path.exists() else None):
             for name, part in self.parts.items():
                 part.load_state_dict(saved[name])
@@ -103,8 +110,8 @@ class Checkpoints:
     def _require_finite(self, engine: Engine, *tensors: torch.Tensor) -> None:
         if not all(tensor.isfinite().all() for tensor in tensors):
             raise InputError(
-                f"learning_rate: expected a finite loss and weights, found NaN or infinity in epoch "
-                f"{engine.state.epoch}; any earlier weights in {self.folder / WEIGHTS} are kept. Try a lower rate"
+                f"The loss or the weights became NaN or infinite in epoch {engine.state.epoch}; any earlier weights in "
+                f"{self.output.path / WEIGHTS} are kept. Lower --learning_rate."
             )
 
     def _save(self, engine: Engine) -> None:
@@ -118,7 +125,7 @@ class Checkpoints:
         score = self.validator.scores.get(engine.state.epoch, math.inf)
         if score <= self.best:
             self.best = score
-            save_tensors(self.folder / WEIGHTS, weights)
+            self.output.update({WEIGHTS: tensor_bytes(weights)})
         state = {name: part.state_dict() for name, part in self.parts.items()}
         position = {"best": self.best, "epoch": engine.state.epoch, "iteration": engine.state.iteration}
-        save_tensors(self.folder / CHECKPOINT, state | position)
+        self.output.update({CHECKPOINT: tensor_bytes(state | position)})

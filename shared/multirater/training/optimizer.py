@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
-from ..hardware import has_bfloat16
+from ..system.devices import has_bfloat16
 
 WARM_UP = 0.05
 MOMENTUM = 0.95

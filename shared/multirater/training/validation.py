@@ -9,9 +9,9 @@ import torch
 from monai.engines import Evaluator
 from torch.utils.data import DataLoader
 
-from .. import processes
 from ..metrics import generalized_energy_distance
 from ..networks.blocks import folded
+from ..system import processes
 
 
 class Validator(Evaluator):

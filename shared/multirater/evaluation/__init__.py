@@ -1,0 +1,1 @@
+"""Scores, agreement statistics and calibration. Nothing here draws."""

@@ -1,0 +1,398 @@
+"""Reading what any tool saved as its prediction for a case, as what it is."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from ..data.backgrounds import resolve_pictures
+from ..data.cases import Annotation, Case
+from ..data.mask_set import MaskSet
+from ..data.masks import LabelMap, from_picture, read_mask
+from ..data.settings import DataSettings, Structures
+from ..data.splits import split_named
+from ..data.structures import WHITE, is_inside, label_values, speaks_of, structure_masks
+from ..errors import InputError, attempt, listed, reading
+from ..io.formats import format_of, image_stem, read_file, segment_reader
+from ..io.geometry import on_grid_of
+from ..io.image import Image
+from ..io.names import squeezed_name
+from ..io.picture_masks import DARK, border_of
+from ..metrics.arrays import as_probabilities
+from ..system.files import case_folder, file_name
+from .scores import Estimate, between
+
+logger = logging.getLogger(__name__)
+
+PROBABILITY = "probability.nii.gz"
+SUMMARY = "summary.json"
+MOST_LABELS = 8  # that no rater used; a picture with more grey levels shows probabilities
+WITNESSES = 5  # predictions that are asked which channel is the background
+CLEAR = 0.9  # of the voxels that should be background
+
+Estimates = Callable[[str], Estimate]
+"""From a structure's name to its estimate, which is made only then."""
+
+
+def _names(case: Case) -> list[str]:
+    """A case's name with and without its split's folder, then its last part alone."""
+    first, _, rest = case.name.partition("/")
+    return list(
+        dict.fromkeys([case.name, rest if rest and split_named(first) else case.name, case.name.split("/")[-1]])
+    )
+
+
+def find_saved(folder: Path, cases: Sequence[Case]) -> dict[str, Path]:
+    """By case, its file or folder among the predictions. A shortened name counts only if it fits one case alone."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give the folder that holds a prediction for each case.")
+    files: dict[Path, list[Path]] = {}
+    for path in sorted(folder.rglob("*")):
+        if (stem := image_stem(path.name)) not in ("", path.name):
+            files.setdefault(path.with_name(stem), []).append(path)
+    users = Counter(name for case in cases for name in _names(case))
+    places = {}
+    for case in cases:
+        for place in (case_folder(folder, name) for name in _names(case) if name == case.name or users[name] == 1):
+            paths = [place] if place.is_dir() else files.get(place, [])
+            if len(paths) > 1:
+                raise InputError(f"Both {paths[0]} and {paths[1]} are predictions of case {case.name}. Keep one.")
+            if paths:
+                places[case.name] = paths[0]
+                break
+    return places
+
+
+def saved_structures(place: Path) -> Structures | None:
+    """The structures of the bundle whose inference wrote a case's folder."""
+    paths = sorted([*place.glob(SUMMARY), *place.glob(f"*/{SUMMARY}")])
+    with reading(place):
+        summaries = [json.loads(path.read_bytes()) for path in paths]
+        return {each["structure"]: tuple(each["values"]) for each in summaries if "structure" in each} or None
+
+
+def _with_maps_along(axis: int, stored: Image, image: Image) -> np.ndarray:
+    array = np.moveaxis(stored.voxels, 0, -1).squeeze()
+    maps = np.moveaxis(array, axis, 0) if array.ndim > image.spatial_dims else array[None]
+    voxels = maps.reshape(maps.shape + (1,) * (4 - maps.ndim))
+    return on_grid_of(image, replace(stored, voxels=voxels, shape=maps.shape[1:]))
+
+
+def _maps(path: Path, image: Image, is_mask: bool = True) -> np.ndarray:
+    """``(count, *shape)`` from a file with any number of maps along its last axis or, failing that, its first."""
+    maps = attempt(lambda file: on_grid_of(image, read_file(file, image.spatial_dims, is_mask)), path)
+    if not isinstance(maps, np.ndarray):
+        stored = read_file(path, None, is_mask)
+        tries = (attempt(partial(_with_maps_along, stored=stored, image=image), axis) for axis in (-1, 0))
+        maps = next((result for result in tries if isinstance(result, np.ndarray)), maps)
+    if not isinstance(maps, np.ndarray):
+        raise maps
+    return maps.reshape(len(maps), *image.shape)
+
+
+def _map(path: Path, image: Image) -> np.ndarray:
+    return _maps(path, image)[0]
+
+
+def _from_our_folder(folder: Path, image: Image, samples: int) -> Estimate:
+    """The output of fusion, or that of inference as the evaluation would have had it."""
+    probability = as_probabilities(_map(folder / PROBABILITY, image), str(folder / PROBABILITY))
+    if not (folder / SUMMARY).exists():
+        return Estimate.from_probability(probability, samples)
+    if not (folder / "sample_bits.npz").exists():
+        raise InputError(f"{folder} lacks sample_bits.npz. Run the inference again to write it.")
+    with reading(folder):
+        summary = json.loads((folder / SUMMARY).read_bytes())
+        packed = np.load(folder / "sample_bits.npz")["bits"]
+    if packed.shape[1] != len(between(probability)):
+        raise InputError(f"{folder} has sample_bits.npz and {PROBABILITY} of different runs. Run the inference again.")
+    masks = {name: partial(_map, folder / file_name(f"{name}.nii.gz"), image) for name in summary["hypotheses"]}
+    inside = probability > 0
+    weighted = zip(summary["weights"], masks.values(), strict=True)
+    vote = np.zeros_like(probability)
+    vote[inside] = sum(weight * read()[inside].astype(float) for weight, read in weighted)
+    bits = np.unpackbits(packed, axis=0, count=summary["samples"]).view(bool)
+    maps = {name: partial(_map, folder / f"{name}.nii.gz", image) for name in ("disagreement", "epistemic")}
+    raters = {name.removeprefix("rater_"): read for name, read in masks.items() if name.startswith("rater_")}
+    return Estimate(probability, vote, bits, maps, raters)
+
+
+def _whole_values(maps: np.ndarray) -> set[int] | None:
+    """The non-zero values, or None if some are fractions. A stored slope may have moved them a little."""
+    values: set[int] = set()
+    for part in np.nditer(maps, ["external_loop", "buffered"], buffersize=2**16):
+        stored = np.asarray(part)
+        changes = np.unique(np.append(stored[1:][stored[1:] != stored[:-1]], stored[0])).astype(float)
+        if not (np.isfinite(changes).all() and np.abs(changes - changes.round()).max() < 1e-3):
+            return None
+        values.update(map(int, changes.round()))
+    return values - {0}
+
+
+def _is_softmax(maps: np.ndarray, structures: int) -> bool:
+    """Whether channels share out each voxel. With one more than the structures, a sigmoid's rough sum will do."""
+    if len(maps) == 1:
+        return False
+    error = np.abs(maps.sum(axis=0, dtype=np.float32) / max(float(maps.max()), 1) - 1)
+    return bool(error.max() < 0.02 or (len(maps) == structures + 1 and error.mean() < 0.1))
+
+
+def _is_exclusive(maps: np.ndarray) -> bool:
+    return bool(maps.sum(axis=0, dtype=np.float32).max() <= 1.02 * max(float(maps.max()), 1))
+
+
+class SavedPredictions:
+    """The predictions of some cases. What one file cannot tell, such as which colour is background, all settle.
+
+    Args:
+        places: by case, its file or folder.
+        samples: how many level sets stand for a probability map.
+    """
+
+    def __init__(self, places: Mapping[str, Path], data: MaskSet, settings: DataSettings, samples: int) -> None:
+        self.places = places
+        self.structures = data.structures
+        self.settings = settings
+        self.samples = samples
+        self.cases = {case.case.name: case for case in data.cases}
+        labels = [label for case in data.cases for label in case.labels]
+        self.raters_name_structures = any(label.structure for label in labels)
+        self.rater_values = set().union(*(label.values for label in labels if not label.is_segment))
+        self.known_values = self.rater_values.union(*map(label_values, self.structures.values()))
+        self.files = {name: self._files(place) for name, place in places.items()}
+        paths = {path: name for name, files in self.files.items() for path, _ in files.values()}
+        outcomes = {path: attempt(partial(self._drawing, name), path) for path, name in paths.items()}
+        drawings = {path: label for path, label in outcomes.items() if isinstance(label, LabelMap)}
+        resolved = resolve_pictures([[label] for label in drawings.values()], settings.background)
+        self.drawings = {path: label for path, (label,) in zip(drawings, resolved, strict=True)}
+
+    def read(self, case: str) -> Estimates:
+        """A case's estimates. A file that holds several structures is read once."""
+        read_file_once = lru_cache(maxsize=1)(partial(self._read_file, case))
+
+        def estimate(structure: str) -> Estimate:
+            if structure not in self.files[case]:
+                raise InputError(
+                    f"{self.places[case]} has no prediction of {structure}. "
+                    "Name a file there after it, or choose the structures with --structures."
+                )
+            return read_file_once(*self.files[case][structure])(structure)
+
+        return estimate
+
+    def _files(self, place: Path) -> dict[str, tuple[Path, tuple[str, ...]]]:
+        """By structure, the file or folder of ours that predicts it, and all the structures which that predicts."""
+        names = tuple(self.structures)
+        if not place.is_dir():
+            return dict.fromkeys(names, (place, names))
+        paths = [path for path in sorted(place.iterdir()) if not path.name.startswith(".")]
+        folders = [path for path in paths if (path / PROBABILITY).exists()]
+        images = [path for path in paths if path.is_file() and format_of(path)]
+        parts = {squeezed_name(image_stem(path.name)): path for path in images + folders}
+        named: dict[str, tuple[Path, tuple[str, ...]]] = {}
+        for name, members in self.structures.items():
+            spellings = [squeezed_name(file_name(each)) for each in (name, *members) if isinstance(each, str)]
+            if spelling := next(filter(parts.__contains__, spellings), None):
+                named[name] = parts[spelling], (name,)
+        if (place / PROBABILITY).exists() and not folders and len(names) == 1:
+            return {names[0]: (place, names)}
+        if folders and (place / "consensus.nii.gz").exists():  # the fusion of label maps
+            return dict.fromkeys(names, (place / "consensus.nii.gz", names)) | named
+        if not named and len(images) == 1 and not self.raters_name_structures:
+            return dict.fromkeys(names, (images[0], names))
+        return named
+
+    def _shades(self, path: Path, image: Image) -> np.ndarray | None:
+        """A grey picture's probabilities, if it has too many levels to be a mask."""
+        greys = _maps(path, image, is_mask=False)
+        if greys.dtype.kind != "u" or len(set(np.unique(greys).tolist()) - self.known_values) <= MOST_LABELS:
+            return None
+        if len(greys) > 1 or len(self.structures) > 1 and path in self.places.values():
+            return None
+        is_lossy = path.suffix.lower() in (".jpg", ".jpeg")
+        if is_lossy and isinstance(attempt(partial(_maps, image=image), path), np.ndarray):
+            return None
+        shades = greys / np.float32(255 if greys.max() <= 255 else 65535)
+        is_light = (border_of(shades[0]) > 0.5).mean() >= CLEAR
+        return 1 - shades if (self.settings.background or ("white" if is_light else "black")) == "white" else shades
+
+    def _drawing(self, case: str, path: Path) -> LabelMap | None:
+        """A picture of regions, with its background not yet settled."""
+        image = self.cases[case].image
+        if format_of(path) != "picture" or self._shades(path, image) is not None:
+            return None
+        picture = read_file(path, image.spatial_dims, is_mask=True)
+        voxels = on_grid_of(image, picture)
+        return from_picture(Annotation("saved", path), voxels[0], picture.headers[0]) if len(voxels) == 1 else None
+
+    def _read_file(self, case: str, path: Path, names: Sequence[str]) -> Estimates:
+        image = self.cases[case].image
+        if path.is_dir():
+            return lambda _: _from_our_folder(path, image, self.samples)
+        if segment_reader(path):
+            return self._from_segments(case, path, names)
+        if drawing := self.drawings.get(path):
+            if drawing.fault:
+                raise drawing.fault
+            is_pen = len(drawing.values) == 1 and min(drawing.values) >= DARK and len(names) == 1
+            labels = drawing.dense().reshape(1, *image.shape)
+            if is_pen and not (drawing.values <= self.known_values and len(self.known_values) > 1):
+                return lambda _: Estimate.from_samples(labels > 0)
+            return self._from_label_maps(case, path, labels, set(drawing.values), names)
+        shades = self._shades(path, image) if format_of(path) == "picture" else None
+        maps = _maps(path, image) if shades is None else shades
+        values = _whole_values(maps)
+        if values is None:
+            as_probabilities(maps, str(path))
+        elif len(maps) == 1 or not (values <= {1} or values == {255}):
+            return self._from_label_maps(case, path, maps, values, names)
+        return self._from_channels(path, maps, names, is_binary=values is not None)
+
+    def _from_segments(self, case: str, path: Path, names: Sequence[str]) -> Estimates:
+        image = read_file(self.cases[case].case.path, self.cases[case].image.spatial_dims)  # for its DICOM headers
+        is_named = len(names) < len(self.structures)
+        segments = read_mask(Annotation("saved", path, names[0] if is_named else None), image)
+        if len(segments) == len(names) == 1 and not self.raters_name_structures:
+            segments = [replace(segments[0], annotation=Annotation("saved", path, names[0]))]
+
+        def estimate(name: str) -> Estimate:
+            for segment in segments:
+                if segment.fault and speaks_of(segment, name, self.structures):
+                    raise segment.fault
+            if masks := structure_masks(segments, self.structures, name, image.shape):
+                return Estimate.from_samples(list(masks.values()))
+            raise InputError(
+                f"{path} has no segment called {name}, only {listed(segment.structure for segment in segments)}. "
+                "Rename it, or give its name with --structures."
+            )
+
+        return estimate
+
+    def _from_label_maps(
+        self, case: str, path: Path, maps: np.ndarray, values: set[int], names: Sequence[str]
+    ) -> Estimates:
+        """Each map is a sample. A label that no rater used is part of no structure."""
+        unknown = values - self.known_values
+        has_values = all(label_values(self.structures[name]) for name in names)
+        if min(values, default=0) < 0 or (len(unknown) > DARK and not has_values):
+            raise InputError(
+                f"{path} has {len(values)} whole values from {min(values)} to {max(values)}. "
+                "Save probabilities from 0 to 1, or positive labels and name them with --structures."
+            )
+        if len(names) > 1 and values and (not has_values or (values == unknown and values <= WHITE)):
+            raise InputError(
+                f"{path} has the values {listed(sorted(values))}, which do not say which of {listed(names)} they show. "
+                "Save a file per structure, or give the values with --structures."
+            )
+        members = {name: label_values(self.structures[name]) for name in names}
+        if len(names) == 1 and not has_values:
+            members = {names[0]: values & self.rater_values or values & {1} or values & WHITE}
+        elif len(names) == 1 and len(values) == 1:
+            is_named = path != self.places[case] and (len(self.structures) > 1 or len(list(path.parent.iterdir())) > 1)
+            if is_named or values <= ({1} | WHITE) - self.known_values:
+                members = {names[0]: values}
+        if unused := sorted(unknown.difference(*members.values())):
+            logger.warning("%s has labels that no rater used, which count as background: %s", path, listed(unused))
+
+        def mask(labels: np.ndarray, name: str) -> np.ndarray:
+            inside = np.zeros_like(labels, bool)
+            for value in members[name] & values:
+                inside |= (labels > value - 0.5) & (labels < value + 0.5)
+            return inside
+
+        return lambda name: Estimate.from_samples([mask(labels, name) for labels in maps])
+
+    def _from_channels(self, path: Path, maps: np.ndarray, names: Sequence[str], is_binary: bool) -> Estimates:
+        """From a softmax or its one-hot form, from a map for each structure, or from samples of the only structure."""
+        members = [label_values(self.structures[name]) for name in names]
+        if _is_softmax(maps, len(names)) and (len(maps) > len(names) or len(maps) > len(self.known_values)):
+            maps = maps[:-1] if self._background_is_last else maps[1:]
+            channels = self._channels_by_label(path, len(maps), names)
+        elif len(maps) == len(names) and not self._holds_labels(maps, names):
+            channels = self._channels_in_order(path, names)
+        elif len(maps) == len(self.known_values) > 1 and all(members) and (len(names) > 1 or _is_exclusive(maps)):
+            channels = self._channels_by_label(path, len(maps), names)
+        elif len(names) == 1:
+            return lambda _: Estimate.from_samples(maps >= 0.5)
+        else:
+            raise InputError(
+                f"{path} has {len(maps)} map(s) for the structures {listed(names)}. "
+                "Save a softmax, a label map or a map per structure, or choose one with --structures."
+            )
+
+        def estimate(name: str) -> Estimate:
+            first, *others = channels[name]
+            total = sum((maps[channel] for channel in others), maps[first])
+            if is_binary:
+                return Estimate.from_samples([total > 0.5])
+            return Estimate.from_probability(total, self.samples)
+
+        return estimate
+
+    def _holds_labels(self, maps: np.ndarray, names: Sequence[str]) -> bool:
+        """Whether channels that could each be a nested structure exclude each other, and so are labels."""
+        members = [self.structures[name] for name in names]
+        is_nested = any(is_inside(inner, outer) for inner in members for outer in members)
+        return is_nested and len(maps) == len(self.known_values) and _is_exclusive(maps)
+
+    def _channels_in_order(self, path: Path, names: Sequence[str]) -> dict[str, list[int]]:
+        if len(names) > 1 and self.raters_name_structures and not self.settings.structures:
+            raise InputError(
+                f"{path} does not say which channel is which of {listed(names)}. "
+                "Save a file per structure, or list them in the channels' order with --structures."
+            )
+        return {name: [index] for index, name in enumerate(names)}
+
+    def _channels_by_label(self, path: Path, count: int, names: Sequence[str]) -> dict[str, list[int]]:
+        """Each structure's channels, of those beside the background. They are the labels from 1, or the raters'."""
+        members = {name: label_values(self.structures[name]) for name in names}
+        if count == len(names) and (count == 1 or not all(members.values())):
+            return self._channels_in_order(path, names)
+        if len(names) == 1 and not members[names[0]]:
+            members = {names[0]: {min(self.rater_values & set(range(1, count + 1)), default=1)}}
+        known = sorted(self.known_values)
+        labels = known if count == len(known) and all(m <= self.known_values for m in members.values()) else []
+        labels = labels or list(range(1, count + 1))
+        if all(values and values <= set(labels) for values in members.values()):
+            return {name: sorted(map(labels.index, values)) for name, values in members.items()}
+        if count == len(names):
+            return self._channels_in_order(path, names)
+        raise InputError(
+            f"{path} has a background and {count} more channel(s), which do not fit {listed(names)} with the labels "
+            f"{listed(known)}. Save a label map, or give each structure's labels with --structures."
+        )
+
+    def _background_shares(self, case: str) -> list[float] | None:
+        """How much of what no rater marked a softmax gives to its first and to its last channel, if that tells."""
+        fingerprint = self.cases[case]
+        for path, names in set(self.files[case].values()):
+            maps = attempt(partial(_maps, image=fingerprint.image), path) if path.is_file() else None
+            if not isinstance(maps, np.ndarray) or not _is_softmax(maps, len(names)):
+                continue
+            unmarked = np.ones(fingerprint.image.voxels.shape[1:], bool, order="F")
+            for label in fingerprint.labels:
+                unmarked[label.box] &= label.voxels == 0
+            winners = [channel >= maps.max(axis=0) for channel in (maps[0], maps[-1])]
+            if unmarked.any() and not any(winner.all() for winner in winners):
+                return [winner[unmarked.reshape(winner.shape)].mean() for winner in winners]
+        return None
+
+    @cached_property
+    def _background_is_last(self) -> bool:
+        """It is first, unless the last channel clearly has its place in most predictions."""
+        witnesses = list(islice(filter(None, map(self._background_shares, self.places)), WITNESSES))
+        first, last = np.median(witnesses, axis=0) if witnesses else (1, 0)
+        if first < 0.5 < last < CLEAR:
+            raise InputError(
+                f"Either the first or the last channel may be the background in {next(iter(self.places.values()))}: "
+                f"the last has {last:.0%} of what no rater marked. Save label maps, or leave out the background."
+            )
+        return bool(last >= CLEAR and first < 0.5)

@@ -1,0 +1,156 @@
+"""Scoring one structure of one case, whether it was just predicted or was saved by any tool."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from ..data.cases import Case
+from ..inference.prediction import Prediction
+from ..metrics.levels import LEVELS, level_table, q_score_from_table, qubiq_dice_from_table
+from ..metrics.overlap import BLOCK, Overlaps, intersections, level_set_intersections
+
+BINS = 10
+METRICS = ["qubiq_dice", "q_score", "ged", "diversity", "similarity", "hungarian_iou"]
+USES = {"trained_on": "train", "chosen_on": "val"}
+
+Later = Callable[[], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """What is scored and shown of a structure, on the image's own grid.
+
+    Attributes:
+        vote: what the Q-score reads.
+        bits: ``(samples, voxels)`` at the voxels with 0 < p < 1, first axis fastest. Elsewhere all samples agree.
+        maps, outlines: by name, for pictures alone, and made when they are asked for.
+        levels: if the samples are the probability's level sets, their levels. ``bits`` then has no columns.
+    """
+
+    probability: np.ndarray
+    vote: np.ndarray
+    bits: np.ndarray
+    maps: Mapping[str, Later] = field(default_factory=dict)
+    outlines: Mapping[str, Later] = field(default_factory=dict)
+    levels: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, prediction: Prediction, samples: int) -> Estimate:
+        bits = np.unpackbits(prediction.sample_bits(samples), axis=0, count=samples).view(bool)
+        maps = {name: partial(getattr, prediction, name) for name in ("disagreement", "epistemic")}
+        raters = prediction.sampling.raters or ()
+        outlines = {rater: partial(prediction.hypothesis, index) for index, rater in enumerate(raters)}
+        return cls(prediction.probability, prediction.vote, bits, maps, outlines)
+
+    @classmethod
+    def from_samples(cls, samples: Sequence[np.ndarray] | np.ndarray) -> Estimate:
+        """From masks of equal weight."""
+        probability = np.zeros(samples[0].shape, np.float32, order="F")
+        for sample in samples:
+            probability += sample
+        probability /= len(samples)
+        varied = np.unravel_index(between(probability), probability.shape, order="F")
+        bits = np.array([sample[varied] for sample in samples])
+        return cls(probability, probability, bits, {"disagreement": lambda: probability * (1 - probability)})
+
+    @classmethod
+    def from_probability(cls, probability: np.ndarray, samples: int) -> Estimate:
+        """Its samples are its level sets. Values beyond the outermost levels count as 0 and 1."""
+        levels = (np.arange(samples, dtype=np.float32) + 0.5) / samples
+        edge = min(levels[0], 0.05)  # a sigmoid is nowhere quite 0
+        snapped = np.array(probability, np.float32, order="F")
+        snapped[probability < edge] = 0
+        snapped[probability > 1 - edge] = 1
+        return cls(snapped, snapped, np.zeros((samples, 0), bool), levels=levels)
+
+    @cached_property
+    def _varied(self) -> np.ndarray:
+        return between(self.probability)
+
+    def samples_at(self, voxels: np.ndarray) -> np.ndarray:
+        """``(samples, voxels)`` masks at some flat indices."""
+        values = self.probability.ravel("F")[voxels]
+        if self.levels is not None:
+            return values >= self.levels[:, None]
+        samples, varied = np.tile(values >= 1, (len(self.bits), 1)), (values > 0) & (values < 1)
+        samples[:, varied] = self.bits.take(self._varied.searchsorted(voxels[varied]), axis=1)
+        return samples
+
+
+def between(probability: np.ndarray) -> np.ndarray:
+    """The flat indices of the voxels with 0 < p < 1, first axis fastest."""
+    flat = probability.ravel("F")
+    return np.flatnonzero((flat > 0) & (flat < 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """The metrics of one structure in one case.
+
+    Attributes:
+        overlap: the voxels that the consensus shares with the raters' majority, and their summed sizes.
+        calibration: per tenth of p, over voxels with p > 0: their count, their summed p and their summed vote.
+    """
+
+    case: str
+    patient: str
+    structure: str
+    raters: int
+    metrics: dict[str, float]
+    overlap: tuple[int, int]
+    calibration: np.ndarray
+
+
+def score(
+    case: Case, structure: str, estimate: Estimate, raters: Mapping[str, np.ndarray], fingerprint: str = ""
+) -> Score:
+    """Counts a block at a time, so that memory stays small, and only where somebody includes a voxel."""
+    masks = [mask.ravel("F") for mask in raters.values()]
+    probability, vote = estimate.probability.ravel("F"), estimate.vote.ravel("F")
+    anywhere = probability > 0
+    for mask in masks:
+        anywhere |= mask
+    used, samples = np.flatnonzero(anywhere), len(estimate.bits)
+    tables, calibration, overlap = np.zeros((2, LEVELS, LEVELS), int), np.zeros((3, BINS)), np.zeros(2, int)
+    tables[:, 0, 0] = anywhere.size - len(used)
+    if estimate.levels is None:
+        shared = np.zeros((samples + len(masks),) * 2)
+    else:
+        shared = level_set_intersections(probability, estimate.levels, masks)
+    for start in range(0, len(used), BLOCK):
+        voxels = used[start : start + BLOCK]
+        predicted, drawn = probability[voxels], np.array([mask[voxels] for mask in masks])
+        tables += [level_table(predicted, drawn), level_table(vote[voxels], drawn)]
+        voted = drawn.mean(axis=0)
+        consensus, majority, seen = predicted >= 0.5, voted >= 0.5, predicted > 0
+        overlap += [(consensus & majority).sum(), consensus.sum() + majority.sum()]
+        bins = (predicted[seen] * BINS).astype(int).clip(max=BINS - 1)
+        calibration += [np.bincount(bins, weights, BINS) for weights in (None, predicted[seen], voted[seen])]
+        if estimate.levels is None:
+            disputed = (predicted < 1) | ~drawn.all(axis=0)
+            shared += intersections(estimate.samples_at(voxels[disputed]), drawn[:, disputed]) + (~disputed).sum()
+    overlaps = Overlaps.from_intersections(shared, np.ones(samples))
+    figures = [qubiq_dice_from_table(tables[0]), q_score_from_table(tables[1])]
+    metrics = dict(zip(METRICS, figures + [getattr(overlaps, name) for name in METRICS[2:]], strict=True))
+    return Score(
+        case.name, case.patient, structure, len(masks), metrics, tuple(overlap.tolist()), calibration, fingerprint
+    )
+
+
+@dataclass(frozen=True)
+class ScoreCases:
+    """A bundle's ``postprocessing`` for evaluation: gives an item the ``scores`` of its structures."""
+
+    samples: int = 100
+
+    def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
+        case, result = data["case"], data["pred"]
+        scores = [
+            score(case, name, Estimate.of(result[name], self.samples), raters) for name, raters in data["masks"].items()
+        ]
+        return data | {"scores": scores}

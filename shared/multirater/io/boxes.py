@@ -1,0 +1,51 @@
+"""Boxes of voxels, as tuples of slices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+Box = tuple[slice, ...]
+
+
+def bounding_box(occupied: np.ndarray) -> Box:
+    """The smallest box around what is true; of size 0 if nothing is."""
+    axes = range(occupied.ndim)
+    indices = [np.flatnonzero(occupied.any(axis=tuple(other for other in axes if other != axis))) for axis in axes]
+    return tuple(slice(int(at[0]), int(at[-1]) + 1) if at.size else slice(0, 0) for at in indices)
+
+
+def sizes(box: Box) -> tuple[int, ...]:
+    """A box's shape."""
+    return tuple(side.stop - side.start for side in box)
+
+
+def whole(shape: Sequence[int]) -> Box:
+    """The box of everything."""
+    return tuple(slice(0, size) for size in shape)
+
+
+def enclosing(boxes: Iterable[Box], dims: int = 3) -> Box:
+    """The smallest box around those that hold something."""
+    filled = [box for box in boxes if all(sizes(box))] or [(slice(0, 0),) * dims]
+    return tuple(slice(min(s.start for s in sides), max(s.stop for s in sides)) for sides in zip(*filled, strict=True))
+
+
+def grown(box: Box, before: int, after: int, shape: Sequence[int], step: int = 1) -> Box:
+    """A box with a margin, out to multiples of ``step``, within a shape."""
+    return tuple(
+        slice(max((side.start - before) // step * step, 0), min(-(-(side.stop + after) // step) * step, size))
+        for side, size in zip(box, shape, strict=True)
+    )
+
+
+def relative(box: Box, outer: Box) -> Box:
+    """A box as counted from another's corner."""
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
+
+
+def cut(array: Any, box: Iterable[slice]) -> Any:
+    """A view of a box in the last axes of an array or tensor."""
+    return array[..., *box]

@@ -1,0 +1,92 @@
+"""The registry of file formats, and reading an image or a mask in any of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import InputError, listed, reading
+from . import dicom, dicom_seg, rtstruct, slicer
+from .arrays import read_array
+from .geometry import on_grid_of
+from .image import Image, Segment
+from .itk_files import read_with_itk
+from .names import natural_key
+from .nifti import read_nifti
+from .pictures import read_picture, read_stack
+
+Reader = Callable[[Path, int | None, bool], Image]
+"""From a file, the spatial dimensions that are wanted and whether it is a mask."""
+
+FORMATS: dict[str, tuple[tuple[str, ...], Reader]] = {
+    "nifti": ((".nii.gz", ".nii", ".hdr.gz", ".hdr"), read_nifti),
+    "picture": ((".png", ".tif", ".tiff", ".bmp", ".jpg", ".jpeg", ".gif", ".ppm", ".pgm", ".pbm"), read_picture),
+    "itk": ((".seg.nrrd", ".seg.nhdr", ".nrrd", ".nhdr", ".mha", ".mhd"), read_with_itk),
+    "numpy": ((".npy",), read_array),
+    "dicom": (dicom.SUFFIXES, dicom.read_dicom),
+}
+SEGMENTATIONS = {"itk": (slicer,), "dicom": (dicom_seg, rtstruct)}  # each has holds_segments and read_segments
+DETACHED = (".img", ".img.gz", ".raw", ".raw.gz", ".zraw", ".mat")  # beside the header that stands for the image
+SUFFIXES = {suffix: name for name, (suffixes, _) in FORMATS.items() for suffix in suffixes}
+
+
+def _suffix(name: str) -> str:
+    lower = name.lower()
+    return next(filter(lower.endswith, SUFFIXES), "")
+
+
+def format_of(path: Path) -> str | None:
+    """A file's format by its extension or, for DICOM, by its first bytes. None if it is no image."""
+    return SUFFIXES.get(_suffix(path.name)) or ("dicom" if dicom.is_dicom(path) else None)
+
+
+def image_stem(name: str) -> str:
+    """A file's name without the extension of an image format."""
+    suffix = _suffix(name)
+    return name[: -len(suffix)] if suffix else name.removesuffix(".seg")
+
+
+def _read_folder(folder: Path, spatial_dims: int | None, is_mask: bool) -> Image:
+    pictures = [path for path in folder.iterdir() if path.name[0] != "." and format_of(path) == "picture"]
+    if not pictures or dicom.dicom_files(folder):
+        return dicom.read_dicom(folder, spatial_dims, is_mask)
+    pictures.sort(key=lambda path: natural_key(path.name))
+    return replace(read_stack(pictures, spatial_dims, is_mask), format="picture")
+
+
+def read_file(path: Path, spatial_dims: int | None, is_mask: bool = False) -> Image:
+    """Read an image or a label map. A folder holds a DICOM series, or a picture per slice.
+
+    Args:
+        spatial_dims: 2 or 3, which the file must have; None takes every axis longer than 1 as spatial.
+    """
+    if path.name.lower().endswith((".img", ".img.gz")) and not dicom.is_dicom(path):
+        path = path.with_name(".hdr".join(path.name.rsplit(".img", 1)))
+    with reading(path):
+        if path.is_dir():
+            return _read_folder(path, spatial_dims, is_mask)
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Check the path.")
+        if (name := format_of(path)) is None:
+            raise InputError(f"{path} is in no format that can be read. Save it as one of {listed(SUFFIXES, 30)}.")
+        return replace(FORMATS[name][1](path, spatial_dims, is_mask), format=name)
+
+
+def read_image(paths: Sequence[Path], spatial_dims: int | None) -> Image:
+    """Read an image from one file, or from one file per channel on the same grid."""
+    first, *rest = (read_file(path, spatial_dims) for path in paths)
+    if not rest:
+        return first
+    return replace(first, voxels=np.concatenate([first.voxels, *(on_grid_of(first, other) for other in rest)]))
+
+
+def segment_reader(path: Path) -> Callable[[Path, Image], Iterator[Segment]] | None:
+    """The function that reads a file's named segments onto an image's grid; None if the file has none."""
+    with reading(path):
+        for module in SEGMENTATIONS.get(format_of(path) or "", ()) if path.is_file() else ():
+            if module.holds_segments(path):
+                return module.read_segments
+    return None

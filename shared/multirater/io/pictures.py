@@ -1,0 +1,101 @@
+"""PNG, TIFF and the other formats that Pillow reads, as a viewer shows them. Axes are (column, row), as in MONAI."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import PIL.Image
+from PIL import ImageOps, ImageSequence
+
+from ..errors import InputError
+from .image import Image, check_dims, check_size, from_array
+from .itk_files import load_with_itk
+from .picture_masks import colour_labels
+
+DESCRIPTION = 270  # TIFF's tag, in which ImageJ and OME say how many channels the pages alternate between
+PAGE_CHANNELS = re.compile(r'^channels=(\d+)|SizeC="(\d+)"', re.MULTILINE)
+
+
+def _is_misread(picture: Any) -> bool:
+    """Pillow keeps only the upper 8 of 16 bits a colour, and takes the bytes of a black and white BMP for bits."""
+    if picture.format == "BMP":
+        return picture.mode == "1" and picture.tile[0][3][1] >= picture.width > 4
+    return picture.mode in ("RGB", "RGBA") and picture.format in ("PNG", "TIFF") and ";16" in str(picture.tile[0][3])
+
+
+def _intensities(picture: PIL.Image.Image) -> np.ndarray:
+    is_grey = picture.mode != "P" and len(picture.getbands()) == 1
+    return np.atleast_3d(np.asarray(picture if is_grey else picture.convert("RGB")))
+
+
+def _pages(path: Path, is_mask: bool) -> tuple[list[np.ndarray], dict[int, int]]:
+    """``(column, row, channels)`` slices and, for a mask with a palette, each colour's index."""
+    pages: list[np.ndarray] = []
+    indices: dict[int, int] = {}
+    with path.open("rb") as file, PIL.Image.open(file) as picture:  # by name, a rotated TIFF is scrambled
+        if _is_misread(picture) and getattr(picture, "n_frames", 1) == 1:
+            colours = np.atleast_3d(load_with_itk(path)[0])[..., :3]
+            if not is_mask or colours.max() < 256:
+                return [colours if not is_mask else colours.max(axis=2, keepdims=True)], {}
+        size, lossy = picture.size, picture.format in ("JPEG", "MPO") or picture.info.get("compression") == "jpeg"
+        stated = PAGE_CHANNELS.search(str(getattr(picture, "tag_v2", {}).get(DESCRIPTION, "")))
+        channels = int(stated[1] or stated[2]) if stated and len(picture.getbands()) == 1 else 1
+        for page in [picture] if picture.format == "MPO" else ImageSequence.Iterator(picture):
+            check_size((*size, len(pages) + 1), path)
+            if page.size != size:  # a thumbnail, or a level of a pyramid
+                continue
+            page.load()
+            shown = ImageOps.exif_transpose(page) if "exif" in page.info else page
+            if is_mask:
+                labels, palette = colour_labels(shown, lossy, str(path))
+                pages.append(labels.T[..., None])
+                indices |= palette
+            else:
+                pages.append(_intensities(shown).swapaxes(0, 1))
+    if channels > 1:
+        pages = [np.concatenate(pages[start : start + channels], axis=2) for start in range(0, len(pages), channels)]
+    return pages, indices
+
+
+def one_channel_if_grey(voxels: np.ndarray) -> np.ndarray:
+    """``(channels, x, y, z)`` voxels, with grey that was saved as RGB reduced to one channel."""
+    return voxels[:1] if len(voxels) == 3 and (voxels[1:] == voxels[0]).all() else voxels
+
+
+def read_picture(path: Path, spatial_dims: int | None, is_mask: bool) -> Image:
+    """A picture, or a stack of pages. A mask holds `colour_labels`, and its header is its palette's indices."""
+    pages, indices = _pages(path, is_mask)
+    if len(pages) > 1 and spatial_dims != 2:
+        return _stacked(pages, indices, path)
+    array = np.concatenate(pages, axis=2)  # in a 2D data set, a few pages are channels
+    image = from_array(array if array.shape[2] > 1 else array[..., 0], 2, source=str(path))
+    check_dims(2, spatial_dims, array.shape[:2], path)
+    return replace(image, voxels=one_channel_if_grey(image.voxels), headers=(indices,))
+
+
+def _stacked(pages: Sequence[np.ndarray], indices: dict[int, int], source: Path) -> Image:
+    voxels = np.moveaxis(np.stack(np.broadcast_arrays(*pages), axis=2), -1, 0)
+    return Image(one_channel_if_grey(voxels), None, voxels.shape[1:], 3, str(source), headers=(indices,))
+
+
+def read_stack(paths: Sequence[Path], spatial_dims: int | None, is_mask: bool) -> Image:
+    """Pictures of one size as the slices of a volume, in the order given."""
+    slices: list[np.ndarray] = []
+    indices: dict[int, int] = {}
+    for path in paths:
+        pages, palette = _pages(path, is_mask)
+        slices += pages
+        indices |= palette
+        check_size((*slices[0].shape, len(paths)), path.parent)
+        if slices[-1].shape[:2] != slices[0].shape[:2]:
+            raise InputError(
+                f"{path} has the shape {slices[-1].shape[:2]}, but {paths[0].name} has {slices[0].shape[:2]}. "
+                "Keep only one volume's slices in the folder."
+            )
+    check_dims(3, spatial_dims, (*slices[0].shape[:2], len(slices)), paths[0].parent)
+    return _stacked(slices, indices, paths[0].parent)

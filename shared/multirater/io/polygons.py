@@ -1,0 +1,83 @@
+"""Filling the contours of one slice. A pixel belongs to a contour if its centre is inside it or on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .boxes import Box, relative, sizes
+
+ON_EDGE = 1e-6  # pixels
+ROUNDING = 0.05  # pixels by which a file's few decimals may move a vertex that was on a pixel's centre
+
+
+@dataclass(frozen=True, eq=False)
+class Filled:
+    """The pixels strictly inside a polygon, and those inside it or on it, within a box around them."""
+
+    box: Box
+    interior: np.ndarray
+    closed: np.ndarray
+
+    @classmethod
+    def from_polygon(cls, polygon: np.ndarray, plane: Sequence[int]) -> Filled:
+        corner = np.floor(polygon.min(axis=0)).clip(0, plane).astype(int)
+        box = tuple(map(slice, corner, (np.ceil(polygon.max(axis=0)) + 1).clip(corner, plane).astype(int)))
+        starts, ends, shape = polygon - corner, np.roll(polygon - corner, -1, axis=0), sizes(box)
+        low, high = np.minimum(starts[:, 1], ends[:, 1]), np.maximum(starts[:, 1], ends[:, 1])
+        first, last = np.ceil(low - ON_EDGE).clip(0, shape[1]), np.floor(high + ON_EDGE).clip(-1, shape[1] - 1)
+        counts = (last - first + 1).clip(0).astype(int)
+        edge = np.repeat(np.arange(len(polygon)), counts)
+        row = (first[edge] + np.arange(len(edge)) - np.repeat(counts.cumsum() - counts, counts)).astype(int)
+        (x0, y0), (x1, y1) = starts[edge].T, ends[edge].T
+        level = np.abs(y1 - y0) < ON_EDGE
+        x = x0 + (row - y0) * (x1 - x0) / np.where(level, np.inf, y1 - y0)
+
+        def column(at: np.ndarray) -> np.ndarray:
+            return np.ceil(at).clip(0, shape[0]).astype(int)
+
+        crossings, spans = np.zeros((2, shape[0] + 1, shape[1]), np.int32)
+        crosses = (y0 <= row) != (y1 <= row)
+        np.add.at(crossings, (column(x[crosses]), row[crosses]), 1)
+        np.add.at(spans, (column(np.where(level, np.minimum(x0, x1), x) - ON_EDGE), row), 1)
+        np.add.at(spans, (column(np.where(level, np.maximum(x0, x1), x) + ON_EDGE), row), -1)
+        inside, border = crossings.cumsum(axis=0)[:-1] % 2 == 1, spans.cumsum(axis=0)[:-1] > 0
+        return cls(box, inside & ~border, inside | border)
+
+    def is_hole_in(self, outer: Filled) -> bool:
+        """Whether this is within another contour, and is no repeat of it."""
+        if not all(b.start <= a.start and a.stop <= b.stop for a, b in zip(self.box, outer.box, strict=True)):
+            return False
+        around = outer.closed[relative(self.box, outer.box)]
+        return bool(around[self.closed].all() and outer.closed.sum() > self.closed.sum())
+
+
+def fill_contours(polygons: Sequence[np.ndarray], shape: Sequence[int], exclusive_or: bool = False) -> np.ndarray:
+    """The mask of ``(points, 2)`` polygons in pixel coordinates.
+
+    Contours that cross or repeat unite. One inside another is a hole, and one inside a hole is an island. With
+    ``exclusive_or``, every overlap is a hole. A contour's own border always belongs to the mask.
+    """
+    if all(np.abs(polygon - polygon.round()).max() < ROUNDING for polygon in polygons):
+        polygons = [polygon.round() for polygon in polygons]
+    regions = sorted((Filled.from_polygon(polygon, shape) for polygon in polygons), key=lambda r: -r.closed.sum())
+    mask = np.zeros(shape, bool)
+    if exclusive_or:
+        for region in regions:
+            mask[region.box] ^= region.interior
+        for region in regions:
+            mask[region.box] |= region.closed & ~region.interior
+        return mask
+    depths: list[int] = []
+    solids = [region.closed.copy() for region in regions]
+    for index, region in enumerate(regions):
+        around = [outer for outer in range(index) if region.is_hole_in(regions[outer])]
+        depths.append(max((depths[outer] + 1 for outer in around), default=0))
+        for outer in around if depths[index] % 2 else ():
+            solids[outer][relative(region.box, regions[outer].box)] &= ~region.interior
+    for region, solid, depth in zip(regions, solids, depths, strict=True):
+        if depth % 2 == 0:
+            mask[region.box] |= solid
+    return mask

@@ -1,0 +1,208 @@
+"""A bundle's transforms and inferers as MONAI Label uses them.
+
+Label runs no engine. It iterates over ``preprocessing`` and ``postprocessing``, calls each step with its request, and
+gives the inferer one tensor. So each of ours also iterates, to a step that answers a request with the same result as
+the command, and the item travels in that tensor's metadata.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+
+from ..data.cases import UNNAMED, Case
+from ..data.structures import is_inside
+from ..errors import InputError
+from ..inference import classes, inferer, outputs
+from ..inference.engine import predict_item
+from ..inference.prediction import Prediction, Result
+from ..io.formats import read_file
+from ..io.image import Image
+from ..io.points import Mark
+from ..networks.blocks import folded
+from ..planning.class_plan import read_item
+from ..planning.plan import Plan
+from ..planning.stored import escape
+from ..transforms import load as transforms
+
+Request = dict[str, Any]
+Steps = Iterator[Callable[[Request], Request]]
+
+ITEM = "multirater_item"
+SCALES = {"probability": 255, "disagreement": 1020, "epistemic": 1020}  # viewers cast to 8 bits
+ALL = "all"
+OUTPUTS = ("labels", "pred")  # Label keeps the answer under the metadata's first output, and writes "pred"
+
+
+def map_choices(plan: Plan) -> list[str]:
+    """What a request may ask for as its ``map``."""
+    return ["consensus", *SCALES, *([] if plan.anonymous else (escape(f"rater_{rater}") for rater in plan.raters))]
+
+
+def structure_choices(plan: Plan) -> list[str]:
+    """What a request may ask for as its ``structure``."""
+    return [ALL, *map(escape, plan.structures)]
+
+
+def _option(request: Request, name: str, default: str) -> str:
+    """A drop-down arrives whole when nothing was chosen."""
+    value = request.get(name) or default
+    return str(value[0] if isinstance(value, list) else value)
+
+
+def _chosen(request: Request, name: str, choices: list[str]) -> str:
+    wanted = _option(request, name, choices[0])
+    for choice in choices:
+        if wanted in (choice, escape(choice)):
+            return choice
+    raise InputError(f"There is no {name} called {wanted!r}. Choose one of {', '.join(choices)}.")
+
+
+def _plan_for(request: Request, plan: Any) -> Any:
+    return (
+        replace(plan, assume_hounsfield=True) if _option(request, "assume_hounsfield", "").lower() == "true" else plan
+    )
+
+
+def _carrying(request: Request, item: dict[str, Any]) -> Request:
+    source = item["source"]
+    affine = source.affine if isinstance(source, Image) else None
+    return request | {"image": MetaTensor(torch.zeros(1), meta={ITEM: item, "original_affine": affine})}
+
+
+def _as_label_writes(array: np.ndarray, source: Image | np.ndarray) -> np.ndarray:
+    """One channel: of two axes for a picture, and of three wherever the affine must be written."""
+    flat = not isinstance(source, Image) or (source.affine is None and source.voxels.shape[3] == 1)
+    return array.reshape(array.shape[:2]) if flat else array.reshape(1, *(*array.shape, 1)[:3])
+
+
+def _scan(path: Path) -> Image:
+    """A volume, or a slice as a volume of one."""
+    try:
+        return read_file(path, 3)
+    except InputError:
+        image = read_file(path, 2)
+        return replace(image, shape=image.voxels.shape[1:], spatial_dims=3)
+
+
+class LoadCase(transforms.LoadCase):
+    __doc__ = transforms.LoadCase.__doc__
+
+    def __iter__(self) -> Steps:
+        yield self._read_request
+
+    def _read_request(self, request: Request) -> Request:
+        """For a bundle of centred crops, a click in ``foreground`` is a nodule's voxel."""
+        path, item = Path(request["image_path"]), {"structures": self.plan.structures, "draws": request.get("draws")}
+        if self.plan.field and self.plan.spatial_dims == 2 and (clicks := request.get("foreground")):
+            source = _scan(path)
+            item |= {"source": source, "points": [Mark.within(source, click, "foreground") for click in clicks]}
+        else:
+            item |= transforms.prepared(_plan_for(request, self.plan), read_file(path, self.plan.spatial_dims))
+        return _carrying(request, item)
+
+
+class LoadItems(classes.LoadItems):
+    __doc__ = classes.LoadItems.__doc__
+
+    def __iter__(self) -> Steps:
+        yield self._read_request
+
+    def _read_request(self, request: Request) -> Request:
+        path = Path(request["image_path"])
+        source = read_item(Case(path.name, {UNNAMED: path}), self.plan.spatial_dims)
+        return _carrying(
+            request,
+            {"source": source, "image": _plan_for(request, self.plan).prepare(source), "classes": self.plan.classes},
+        )
+
+
+def _requested(inputs: torch.Tensor, network: Any) -> dict[str, Any] | None:
+    """The item, if the call comes from Label. It loads weights leniently, and would answer from random ones."""
+    if not isinstance(inputs, MetaTensor) or ITEM not in inputs.meta:
+        return None
+    if network.unmatched:
+        raise InputError(f"model.pt does not fit network_def at {network.unmatched}. Use the config that trained it.")
+    return dict(inputs.meta[ITEM])
+
+
+class HypothesisInferer(inferer.HypothesisInferer):
+    __doc__ = inferer.HypothesisInferer.__doc__
+
+    def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> list[Result]:
+        if (item := _requested(inputs, network)) is None:
+            return super().__call__(inputs, network, *args, **kwargs)
+        own, draws = copy.copy(self), self.draws if item["draws"] is None else item["draws"]
+        own.draws = inferer.checked_count("draws", int(draws) if str(draws).isdecimal() else draws)
+        return [predict_item(item, own, folded(network))]
+
+
+class ClassInferer(classes.ClassInferer):
+    __doc__ = classes.ClassInferer.__doc__
+
+    def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+        item = _requested(inputs, network)
+        return (
+            super().__call__(inputs, network)
+            if item is None
+            else super().__call__(item["image"][None], folded(network))
+        )
+
+
+def _mask(prediction: Prediction, name: str) -> np.ndarray:
+    return prediction.consensus if name == "consensus" else prediction.hypothesis(prediction.names.index(name))
+
+
+class SavePrediction(outputs.SavePrediction):
+    __doc__ = outputs.SavePrediction.__doc__
+
+    def __iter__(self) -> Steps:
+        yield self._answer
+
+    def _answer(self, request: Request) -> Request:
+        """Masks are numbered by structure, inner ones on top. A map is the highest over the structures, in 8 bits."""
+        item, result = request["image"].meta[ITEM], next(request[key] for key in OUTPUTS if key in request)
+        structures, first = item["structures"], next(iter(result.values()))
+        name = _chosen(request, "map", ["consensus", *SCALES, *first.names])
+        wanted = _chosen(request, "structure", [ALL, *result])
+        answer = np.zeros(first.grid.shape, np.uint8, order="F")
+        depths = {own: sum(is_inside(structures[own], other) for other in structures.values()) for own in result}
+        for own in sorted(result if wanted == ALL else [wanted], key=depths.__getitem__):
+            if name in SCALES:
+                np.maximum(answer, (getattr(result[own], name) * SCALES[name]).round(), answer, casting="unsafe")
+            else:
+                answer[_mask(result[own], name)] = list(result).index(own) + 1
+        summaries = {own: outputs.summary(prediction, self.samples) for own, prediction in result.items()}
+        report = {"map": name, "scale": SCALES.get(name, 1), "structures": summaries}
+        report["epistemic"] = max(summary["epistemic"] for summary in summaries.values())
+        return request | dict.fromkeys(OUTPUTS, _as_label_writes(answer, item["source"])) | {"result": report}
+
+
+class KeepChances(classes.KeepChances):
+    __doc__ = classes.KeepChances.__doc__
+
+    def __init__(self, bundle_root: str = "") -> None:
+        name = Path(bundle_root).name.lower()
+        self.wants_scores = "classification" in name and "segmentation" not in name  # Label goes by the folder's name
+
+    def __iter__(self) -> Steps:
+        yield self._answer
+
+    def _answer(self, request: Request) -> Request:
+        """An image filled with the class's number, and the probabilities beside it."""
+        item, chances = request["image"].meta[ITEM], request["pred"]
+        if self.wants_scores:
+            return request | {"pred": MetaTensor(chances)}
+        source = item["source"]
+        filled = np.full(
+            source.shape if isinstance(source, Image) else (1, 1), chances.argmax(), np.min_scalar_type(len(chances))
+        )
+        found = classes.Classification.of(item["classes"], chances)
+        return request | {"pred": _as_label_writes(filled, source), "result": asdict(found)}

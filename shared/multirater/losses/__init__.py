@@ -1,0 +1,1 @@
+"""Losses on several raters' masks and class labels."""

@@ -1,0 +1,1 @@
+"""From a data set's fingerprint to a plan, and from a plan to the network's grid."""

@@ -1,1 +1,0 @@
-"""What happens round the engines when `python -m monai.bundle run` trains, predicts or evaluates."""

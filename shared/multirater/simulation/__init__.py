@@ -1,1 +1,0 @@
-"""Simulated raters, and phantoms for them to outline."""

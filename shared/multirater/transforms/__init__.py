@@ -1,0 +1,1 @@
+"""Loading, resampling, cropping and augmenting."""

@@ -1,0 +1,105 @@
+"""Predicting class labels, and scoring them against the truth."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..data import mnist
+from ..data.cases import UNNAMED, Case
+from ..data.checks import listing_faults
+from ..data.layouts.registry import find_cases, find_labels
+from ..data.seen_images import SeenImages
+from ..data.splits import select_split
+from ..errors import InputError, raise_faults
+from ..inference.classes import Classified, items_at_once
+from ..io import tables
+from ..io.names import natural_key
+from ..reports.accuracy import accuracy_files, predictions_csv, with_truth
+from ..system import processes
+from .fit import is_unfinished, warn_if_unfinished
+from .run import Run, holding
+
+logger = logging.getLogger(__name__)
+
+TABLE = "predictions.csv"
+
+
+def _find_items(run: Run) -> Sequence[Case]:
+    """What to classify: a table's images, MNIST's test digits, one file, or the files below a folder."""
+    if run.lists:
+        return run.listed_cases()
+    dataset, dims = run.path("dataset_dir"), run["plan"].spatial_dims
+    if dataset.suffix.lower() in tables.SUFFIXES:
+        return find_labels(dataset, run.data_settings).cases
+    if dataset.is_dir() and mnist.holds_mnist(dataset):
+        return mnist.read_mnist(dataset, "test")
+    if dims or not dataset.is_dir():
+        paths = [case.path for case in find_cases(dataset, None, dims or 2, channels=1)]
+    elif not (paths := [path for path in dataset.rglob("*.npy") if path.name[0] != "."]):
+        raise InputError(f"{dataset} holds no .npy file. Give the vectors of features to classify.")
+    root = os.path.normpath((dataset if dataset.is_dir() else dataset.parent).absolute())
+    named = {Path(os.path.relpath(path, root)).as_posix(): path for path in paths}
+    return [Case(name, {UNNAMED: named[name]}) for name in sorted(named, key=natural_key)]
+
+
+def _classified(run: Run, items: Sequence[Case]) -> Classified:
+    size = items_at_once(run["plan"])
+    batches = tuple(tuple(items[start : start + size]) for start in range(0, len(items), size))
+    run.fill({"plan": run.plan(), "dataset#data": batches})
+    run["evaluator"].run()
+    return Classified.joined(run["evaluator"].scores)
+
+
+def predict_classes(run: Run) -> None:
+    """Write ``predictions.csv`` for the items of ``dataset_dir``."""
+    output, items = run.output("predict"), _find_items(run)
+    warn_if_unfinished(Path(run["bundle_root"]))
+
+    def write(table: bytes) -> None:
+        earlier = output.path / TABLE
+        only_adds_rows = earlier.exists() and set(earlier.read_bytes().splitlines()) <= set(table.splitlines())
+        replace(output, overwrite=output.overwrite or only_adds_rows).publish({TABLE: table})
+
+    with holding(output.path):
+        result = _classified(run, items)
+        if result.names:
+            processes.by_first(write, predictions_csv(result.names, run["plan"].classes, result.chances))
+    raise_faults(result.faults)
+    logger.info("Classified %d item(s) into %s", len(result.names), output.path / TABLE)
+
+
+def _scored_items(run: Run) -> tuple[str, list[Case]]:
+    dataset, split = run.path("dataset_dir"), run.text.get("split")
+    if run.lists:
+        raise InputError("A list of cases in the config holds no true classes. Give a table as --dataset_dir.")
+    if dataset.is_dir() and mnist.holds_mnist(dataset):
+        splits = ["test"] if split in (None, "test") else mnist.PREFIXES
+        return select_split([item for name in splits for item in mnist.read_mnist(dataset, name)], split)
+    cases = find_labels(dataset, run.data_settings).cases
+    raise_faults(listing_faults(cases))
+    return select_split(with_truth(cases, dataset), split)
+
+
+def evaluate_classes(run: Run) -> None:
+    """Score one split of ``dataset_dir`` against its true labels."""
+    output, bundle, classes = run.output("evaluate"), Path(run["bundle_root"]), run["plan"].classes
+    split, items = _scored_items(run)
+
+    def write(result: Classified) -> float:
+        labels, seen = np.array(classes)[result.chances.argmax(axis=1)].tolist(), SeenImages.from_bundle(bundle).splits
+        uses = [seen.get(fingerprint) for fingerprint in result.fingerprints if seen]
+        figures, files = accuracy_files(items, labels, split, result.chances, uses, is_unfinished(bundle))
+        output.publish({TABLE: predictions_csv(result.names, classes, result.chances)} | files)
+        return float(figures["accuracy"])
+
+    with holding(output.path):
+        result = _classified(run, items)
+        raise_faults(result.faults)
+        logger.info("Split %s, %d item(s): accuracy %.4f", split, len(items), processes.by_first(write, result))
+    logger.info("Report: %s", output.path / "report.html")

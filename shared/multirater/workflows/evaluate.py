@@ -1,0 +1,98 @@
+"""Scoring a bundle's masks against every rater."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from ..data.checks import listing_faults
+from ..data.fingerprints import CaseFingerprint
+from ..data.layouts.registry import find_cases
+from ..data.mask_set import read_mask_set
+from ..data.seen_images import SeenImages
+from ..data.settings import Structures
+from ..data.splits import select_split
+from ..data.structures import raters_of, structure_names
+from ..errors import InputError, listed, raise_faults
+from ..evaluation.scores import Estimate
+from ..inference.attention import attention_planes
+from ..networks.omba_unet import OMBAUNet
+from ..planning.plan import Plan
+from ..reports.figures import Shown
+from ..system import processes
+from .fit import is_unfinished
+from .run import Run, holding
+
+logger = logging.getLogger(__name__)
+
+
+def _with_structures(plan: Plan, asked: Structures | None) -> Plan:
+    """The plan, reading the data's masks as the ``structures`` setting says."""
+    if not asked or len(asked) == len(plan.structures) == 1:
+        return replace(plan, structures=asked or plan.structures)
+    if asked.keys() != plan.structures.keys():
+        raise InputError(f"--structures names {listed(asked)}. Name the bundle's: {listed(plan.structures)}.")
+    return replace(plan, structures={name: asked[name] for name in plan.structures})
+
+
+def _with_saved_splits(cases: Sequence[CaseFingerprint], seen: Mapping[str, str | None]) -> list[CaseFingerprint]:
+    """Data without splits gets those that training gave it, and cases added since then are its test set."""
+    if any(case.case.split for case in cases) or not any(seen.values()):
+        return list(cases)
+    patients = {case.case.patient: seen[case.case.name] for case in cases if seen[case.case.name]}
+    splits = [seen[case.case.name] or patients.get(case.case.patient, "test") for case in cases]
+    return [replace(case, case=replace(case.case, split=split)) for case, split in zip(cases, splits, strict=True)]
+
+
+def _read_split(run: Run, plan: Plan) -> tuple[str, list[CaseFingerprint], dict[str, str | None]]:
+    """The split to score, its cases and, by case, the split in which training saw its image."""
+    settings = replace(run.data_settings, structures=None, assume_hounsfield=True)  # the plan knows, and checks
+    dims, split = plan.spatial_dims, run.text.get("split")
+    listing = run.listed_cases() if run.lists else find_cases(run.path("dataset_dir"), settings, dims)
+    raise_faults(listing_faults(listing))
+    if any(case.split and case.annotations for case in listing):
+        split, listing = select_split([case for case in listing if case.annotations], split)
+    cases = read_mask_set(listing, settings, dims, plan.channel_names, plan.structures).checked().cases
+    labels = [label for case in cases for label in case.labels]
+    if not raters_of(labels, plan.structures):
+        raise InputError(
+            f"The bundle predicts {listed(plan.structures)}, but the masks show {listed(structure_names(labels))}. "
+            "Say which is which with --structures."
+        )
+    images = SeenImages.from_bundle(Path(run["bundle_root"]))
+    seen = dict(zip((case.case.name for case in cases), images.splits_of(cases), strict=True)) if images.splits else {}
+    by_name = {case.case.name: case for case in _with_saved_splits(cases, seen)}
+    split, selected = select_split([case.case for case in by_name.values()], split)
+    return split, [by_name[case.name] for case in selected], seen
+
+
+def _publish(run: Run, cases: Sequence[CaseFingerprint], split: str, seen: Mapping[str, str | None]) -> None:
+    from ..reports.evaluation import evaluation_files  # needs pandas, which MONAI Label's environment lacks
+
+    evaluator, by_name = run["evaluator"], {case.case.name: case for case in cases}
+
+    def shown(name: str, structure: str) -> Shown:
+        item = evaluator.predicted(by_name[name])
+        attend = partial(attention_planes, evaluator.tuned, item) if isinstance(evaluator.tuned, OMBAUNet) else None
+        estimate = Estimate.of(item["pred"][structure], run["samples"])
+        return Shown(f"{name}, {structure}", item["source"], item["masks"][structure], estimate, attend)
+
+    setup = {"split": split, "samples": run["samples"], "draws": run["draws"]}
+    setup["unfinished_training"] = is_unfinished(Path(run["bundle_root"]))
+    scores = [score for case_scores in evaluator.scores for score in case_scores]
+    run.output("evaluate").publish(evaluation_files(scores, setup, shown, not run["plan"].anonymous, seen))
+    logger.info("Report: %s", run.path("output_dir") / "report.html")
+
+
+def evaluate_masks(run: Run) -> None:
+    """Score one split of ``dataset_dir``, and write the figures and a report into ``output_dir``."""
+    plan, output = _with_structures(run.plan(), run.data_settings.structures), run.path("output_dir")
+    split, cases, seen = _read_split(run, plan)
+    run.fill({"dataset#data": tuple(cases), "plan": plan})
+    evaluator = run["evaluator"]
+    with holding(output):
+        evaluator.run()
+        processes.by_first(_publish, run, cases, split, seen)

@@ -1,0 +1,131 @@
+"""``multirater fuse``: one label from several raters'."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..data.cases import Case
+from ..data.fingerprints import CaseFingerprint
+from ..data.label_set import LabelSet
+from ..data.layouts.registry import check_apart, find_data
+from ..data.mask_set import read_mask_set
+from ..data.settings import DataSettings, Structures
+from ..data.structures import rater_masks
+from ..errors import InputError, raise_faults
+from ..fusion.em import dawid_skene, normalised
+from ..fusion.masks import fit, likeliest
+from ..fusion.patterns import Patterns
+from ..fusion.pooled import pooled_fusion
+from ..io.nifti import nifti_bytes
+from ..io.tables import csv_bytes
+from ..reports.accuracy import predictions_csv
+from ..system.files import exclusive, file_name
+from ..system.outputs import OutputFolder
+from ..system.workers import each_result
+
+logger = logging.getLogger(__name__)
+
+MASK_METHODS = ("staple", "vote", "mean")
+TABLE_METHODS = {"pooled": pooled_fusion, "dawid-skene": dawid_skene, "vote": None, "mean": None}
+
+
+def _fused(maps: list[np.ndarray], classes: int, case: CaseFingerprint, method: str) -> tuple[Patterns, np.ndarray]:
+    patterns = Patterns.of(maps, classes, int(np.prod(case.image.shape)))
+    return patterns, fit(patterns).posterior.round(9) if method == "staple" else patterns.votes().counts / len(maps)
+
+
+def _packed(case: CaseFingerprint, patterns: Patterns, values: np.ndarray) -> bytes:
+    full = np.full((*case.image.shape, 1)[:3], values[0], values.dtype, order="F")
+    full[case.box] = patterns.map(values)
+    return nifti_bytes(full.reshape(case.image.shape, order="F"), case.image)
+
+
+def _pair(
+    case: CaseFingerprint, patterns: Patterns, consensus: np.ndarray, probability: np.ndarray
+) -> dict[str, bytes]:
+    maps = {"probability.nii.gz": probability.astype(np.float32), "consensus.nii.gz": consensus}
+    return {name: _packed(case, patterns, values) for name, values in maps.items()}
+
+
+def _label_values(structures: Structures, case: CaseFingerprint) -> list[int] | None:
+    """The value of each structure, if the case's masks are label maps in which a voxel is of one structure only."""
+    values = [own[0] for own in structures.values() if len(own) == 1 and isinstance(own[0], int)]
+    exclusive = len(set(values)) == len(structures) > 1 and not any(label.structure for label in case.labels)
+    return values if exclusive else None
+
+
+def _case_files(case: CaseFingerprint, structures: Structures, method: str) -> dict[str, bytes]:
+    masks: Mapping[str, list[np.ndarray]] = {
+        n: list(rater_masks(case.labels, structures, n, case.box).values()) for n in structures
+    }
+    folders = {name: f"{file_name(name)}/" * (len(structures) > 1) for name in structures}
+    files = {}
+    if (values := _label_values(structures, case)) and method != "mean":
+        numbered = [sum(m * np.uint8(k) for k, m in enumerate(own, 1)) for own in zip(*masks.values(), strict=True)]
+        patterns, chances = _fused(numbered, len(values) + 1, case, method)  # type: ignore[arg-type]
+        best = likeliest(chances)
+        files = _pair(
+            case, patterns, np.array([0, *values], np.min_scalar_type(max(values)))[best], chances.max(axis=1)
+        )
+        pairs = {name: _pair(case, patterns, best == k, chances[:, k]) for k, name in enumerate(structures, 1)}
+    else:
+        fused = {name: _fused(own, 2, case, method) for name, own in masks.items() if own}
+        pairs = {
+            name: _pair(case, own, likeliest(chances) == 1, chances[:, 1]) for name, (own, chances) in fused.items()
+        }
+    return files | {folders[name] + file: content for name, own in pairs.items() for file, content in own.items()}
+
+
+def _fuse_masks(listing: Sequence[Case], output: OutputFolder, method: str, settings: DataSettings) -> int:
+    """A faulty case does not stop the others."""
+    if method not in MASK_METHODS:
+        raise InputError(f"--method {method} is for tables. For masks, choose one of {', '.join(MASK_METHODS)}.")
+    check_apart(listing, output.path)
+    data = read_mask_set(listing, settings).checked(names=())
+    logger.info("Structures: %s", ", ".join(data.structures))
+    faulty = {name for name, _ in data.faults}
+
+    def write(case: CaseFingerprint) -> None:
+        output.for_case(case.case.name).publish(_case_files(case, data.structures, method))
+
+    with exclusive(output.path):
+        sound = [case for case in data.cases if case.case.name not in faulty]
+        list(each_result(write, sound, "Fusing"))
+        output.drop_other_cases(case.name for case in listing if case.annotations)
+    raise_faults(fault for _, fault in data.faults)
+    return len(sound)
+
+
+def _fuse_table(table: LabelSet, output: OutputFolder, method: str) -> int:
+    if method not in TABLE_METHODS:
+        raise InputError(f"--method {method} is for masks. For a table, choose one of {', '.join(TABLE_METHODS)}.")
+    table, faults = table.checked()
+    raise_faults(faults)
+    for note in table.notes():
+        logger.warning("%s", note)
+    table = table.labelled()
+    model = TABLE_METHODS[method]
+    probabilities = model(table.votes).posterior if model else normalised(table.votes.counts)
+    names = [case.name for case in table.cases]
+    labels = [table.classes[best] for best in probabilities.argmax(axis=1)]
+    files = {
+        "probabilities.csv": predictions_csv(names, table.classes, probabilities.round(9)),
+        "labels.csv": csv_bytes(["image", "label"], zip(names, labels, strict=True)),
+    }
+    with exclusive(output.path):
+        output.publish(files)
+    return len(names)
+
+
+def fuse(
+    dataset: Path, output: Path, settings: DataSettings, method: str | None = None, overwrite: bool = False
+) -> int:
+    """Write each case's consensus and probability, or a table's labels, and return how many."""
+    data, folder = find_data(dataset, settings), OutputFolder(output, "fuse", overwrite, [dataset])
+    if isinstance(data, LabelSet):
+        return _fuse_table(data, folder, method or "pooled")
+    return _fuse_masks(data, folder, method or "staple", settings)

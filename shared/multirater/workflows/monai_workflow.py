@@ -1,0 +1,73 @@
+"""The one place that looks at the MONAI workflow which is running a config."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from pathlib import Path
+from types import FrameType
+
+from monai.bundle import ConfigWorkflow
+
+from ..errors import InputError, one_line_errors
+from .run import Run
+from .settings import TEXT
+
+
+def _callers() -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        yield frame
+
+
+def _workflow() -> ConfigWorkflow:
+    """MONAI tells a config neither where it is nor which workflow reads it, so this looks among its callers."""
+    for frame in _callers():
+        if isinstance(workflow := frame.f_locals.get("self"), ConfigWorkflow):
+            return workflow
+    raise InputError("This config is being parsed outside a MONAI workflow. Set its bundle_root.")
+
+
+def root() -> str:
+    """The folder of the bundle whose config is being run."""
+    return str(_workflow().config_root_path.resolve().parent)
+
+
+def _command_line() -> list[str]:
+    return sys.argv[1:] if Path(sys.argv[0]).parts[-3:] == ("monai", "bundle", "__main__.py") else []
+
+
+def started_by_label() -> bool:
+    """Whether MONAI Label is the caller. For several GPUs it starts a command on a config of its own."""
+    in_process = any(frame.f_globals.get("__name__", "").startswith("monailabel.") for frame in _callers())
+    return in_process or any("monailabel_train.json" in word for word in _command_line())
+
+
+def _typed_as_none() -> dict[str, None]:
+    """The settings given as ``None`` on the command line, which MONAI drops."""
+    words = [part for word in _command_line() for part in word.split("=", 1)]
+    return {name[2:]: None for name, value in pairwise(words) if name.startswith("--") and value == "None"}
+
+
+def _as_typed() -> dict[str, str]:
+    """Text settings from the command line itself, before ``2024_01`` became a number and ``#`` a comment."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in TEXT:
+        parser.add_argument(*{f"--{name}", f"--{name.replace('_', '-')}"}, dest=name, nargs="?", const="")
+    return {name: text for name, text in vars(parser.parse_known_args(_command_line())[0]).items() if text is not None}
+
+
+def run_in_workflow(work: Callable[[Run], None], *files: str) -> None:
+    """Do some work with the running workflow's config. A user's mistake ends the process with one line."""
+    with one_line_errors():
+        if _command_line():
+            gc.freeze()  # MONAI's imports last as long as the process, and each search of them takes 0.3 s
+        parser = _workflow().parser
+        parser.update(_typed_as_none())
+        run = Run(Path(root()), files, parser.get(), _as_typed())
+        with run.started():
+            work(run)

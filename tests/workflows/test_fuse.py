@@ -1,0 +1,86 @@
+import nibabel as nib
+import numpy as np
+import pytest
+from multirater.data.label_tables import read_labelling
+
+from dicom_files import AFFINE
+from files import case_folders, contents, infer, read, rows, save, square
+from label_files import train_classifier
+from multirater.cli import main
+from multirater.data.layouts.registry import find_cases
+from multirater.fusion import staple
+
+
+def fuse(data, output, *options):
+    main(["fuse", str(data), "--output_dir", str(output), *options])
+    return output
+
+
+def one_case(folder, **masks):
+    for name, array in {"image": square(0, 3), **masks}.items():
+        save(folder / "x" / f"{name}.nii", array)
+    return folder
+
+
+@pytest.mark.parametrize("shape", [(21, 30), (21, 18, 15)])
+def test_staple_on_files_equals_the_function_and_keeps_the_grid(tmp_path, shape):
+    data = case_folders(tmp_path / "data", 2, shape, affine=AFFINE)
+    written = nib.load(fuse(data, tmp_path / "out") / "case1/probability.nii.gz")
+    expected = staple([read(data / f"case1/{name}.nii.gz") for name in ("dilated", "eroded", "unchanged")])
+    np.testing.assert_allclose(written.get_fdata(), expected.probability, atol=1e-6)
+    np.testing.assert_allclose(written.affine, AFFINE, atol=1e-6)
+    assert np.array_equal(read(tmp_path / "out/case1/consensus.nii.gz"), expected.consensus)
+
+
+@pytest.mark.parametrize("method", ["vote", "mean"])
+def test_an_empty_mask_votes_and_a_tie_is_included(tmp_path, method):
+    out = fuse(one_case(tmp_path / "data", a=square(2, 8), b=square(0, 0)), tmp_path / "out", "--method", method)
+    assert np.array_equal(read(out / "x/probability.nii.gz"), square(2, 8) / 2)
+    assert np.array_equal(read(out / "x/consensus.nii.gz"), square(2, 8))
+
+
+@pytest.mark.parametrize("method", ["vote", "staple"])
+def test_a_tie_between_labels_is_never_a_new_label(tmp_path, method):
+    both = square(1, 4, value=2) + square(12, 15, value=6)
+    data = one_case(tmp_path / "data", a=both + square(6, 8, value=2), b=both + square(6, 8, value=6))
+    out = fuse(data, tmp_path / "out", "--method", method)
+    assert np.array_equal(read(out / "x/consensus.nii.gz"), both + square(6, 8, value=6))
+    assert np.array_equal(read(out / "x/label_2/consensus.nii.gz"), square(1, 4))
+    nested = fuse(data, tmp_path / "nested", "--structures", "{'all': [2, 6], 'six': [6]}")
+    assert read(nested / "x/all/consensus.nii.gz").sum() == 22
+
+
+def test_a_faulty_case_is_named_and_the_rest_are_fused(tmp_path):
+    data = case_folders(tmp_path / "data", 2)
+    (data / "case0/eroded.nii.gz").write_bytes(b"cut")
+    with pytest.raises(SystemExit, match="case case0, rater eroded"):
+        fuse(data, tmp_path / "out")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["case1"]
+
+
+def test_a_table_keeps_its_names(tmp_path):
+    (tmp_path / "labels.csv").write_text("image,a,b,c\n=1+1,-2,-2,5\n007,5,,\ntied,5,-2,\nnobody,,,\n")
+    out = fuse(tmp_path / "labels.csv", tmp_path / "out", "--method", "vote")
+    assert [list(row.values()) for row in rows(out / "labels.csv")] == [["007", "5"], ["'=1+1", "-2"], ["tied", "-2"]]
+    with pytest.raises(SystemExit, match="found staple, which is for masks"):
+        fuse(tmp_path / "labels.csv", tmp_path / "out", "--method", "staple")
+
+
+def test_outputs_never_replace_inputs_or_pass_for_them(trained, tmp_path):
+    (table := tmp_path / "labels.csv").write_text("image,a,b,Ground Truth\nx,1,1,2\n")
+    data = case_folders(tmp_path / "data", 2)
+    (data / "case0/eroded.nii.gz").rename(data / "case0/consensus.nii.gz")
+    before = contents(tmp_path)
+    for job, message in (
+        (lambda: fuse(table, tmp_path, "--overwrite"), "labels.csv: expected an output of another name"),
+        (lambda: train_classifier(table, tmp_path, overwrite=True), "found the labels"),
+        (lambda: fuse(data, data), "case0: expected a folder for outputs, found consensus.nii.gz"),
+        (lambda: infer(trained, data, data, overwrite=True), "case0: expected a folder for outputs"),
+    ):
+        with pytest.raises(SystemExit, match=message):
+            job()
+    assert contents(tmp_path) == before
+    assert read_labelling(table).raters == ["a", "b"]
+    cases = find_cases(data)
+    infer(trained, data, fuse(data, data / "fused").with_name("predicted"))
+    assert find_cases(data) == cases
