@@ -30,6 +30,17 @@ def studies(folder, count):
     return masks
 
 
+def numbered_by_the_viewer(folder, mask, value):
+    """A label map with the structure under this value, and another segment under 1."""
+    labels = value * mask.astype(np.uint8)
+    labels[:3, :3] = 1
+    return save(folder / "label.nii.gz", labels)
+
+
+def segments(value):
+    return [{"name": "marker", "idx": 1}, {"name": "foreground", "idx": value}]
+
+
 @pytest.fixture(scope="module")
 def stock(archives, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stock")
@@ -91,7 +102,7 @@ def test_weights_that_do_not_fit_give_no_answer(stock):
     with pytest.raises(requests.HTTPError):
         stock.infer("mine", stock.folder / "studies/s0.nii.gz", model_filename="wrong.pt")
     stock.call("GET", "/info/")  # the error is logged after it is answered
-    assert "expected weights that fit network_def" in (stock.folder / "server.log").read_text(encoding="utf-8")
+    assert "does not fit network_def" in (stock.folder / "server.log").read_text(encoding="utf-8")
 
 
 def test_training_on_unnamed_masks_learns_them_and_keeps_the_raters_apart(stock, trained, tmp_path):
@@ -125,6 +136,14 @@ def test_the_shipped_weights_are_fine_tuned_not_replaced(stock, bundle, tmp_path
     assert 0 < max((before[name] - after[name]).abs().max() for name in before) < 0.05
 
 
+def test_stock_training_reads_label_info_by_name(stock, tmp_path):
+    for name, mask in studies(tmp_path / "copy", 4).items():
+        stock.save_label(name, numbered_by_the_viewer(tmp_path, mask, 3), label_info=segments(3))
+    stock.finish("train", "mine", max_epochs=2, val_split=0)
+    answer, _ = stock.infer("mine", stock.folder / f"studies/{name}.nii.gz")
+    assert dice(read(answer)[..., 0] > 0, mask > 0) > 0.8
+
+
 def test_our_app_serves_the_most_unsure_and_trains_on_every_annotator(trained, tmp_path):
     masks, untouched = studies(tmp_path / "studies", 5), contents(trained)
     arguments = ["-m", "label_app", "--studies", "studies", "--bundles", trained, "omba_unet_lidc"]
@@ -139,10 +158,10 @@ def test_our_app_serves_the_most_unsure_and_trains_on_every_annotator(trained, t
 
         assert [next_for("Ann"), next_for("Ann"), next_for("../$bo")] == [*ranked[:2], ranked[0]]
         for name, mask in masks.items():
-            for annotator, change in (("Ann", ndimage.binary_erosion), ("../$bo", ndimage.binary_dilation)):
-                server.save_label(
-                    name, save(tmp_path / "label.nii.gz", change(mask).astype(np.uint8)), client_id=annotator
-                )
+            drawn = {"Ann": (ndimage.binary_erosion(mask), 2), "../$bo": (ndimage.binary_dilation(mask), 3)}
+            for annotator, (changed, value) in drawn.items():
+                label = numbered_by_the_viewer(tmp_path, changed, value)
+                server.save_label(name, label, client_id=annotator, label_info=segments(value))
         assert (next_for("ann"), next_for("Cy")) == (None, ranked[0])
         server.finish("train", "mine", max_epochs=3, val_split=0)
         ann, bo = (
@@ -154,7 +173,9 @@ def test_our_app_serves_the_most_unsure_and_trains_on_every_annotator(trained, t
         ball = np.linalg.norm((np.indices((160, 150, 12)).T - [30, 110, 6]) * [0.7, 0.7, 2.5], axis=-1).T < 6
         noise = np.random.default_rng(0).normal(0, 20, ball.shape)
         scan = save(tmp_path / "ct.nii.gz", (850 * ball - 850 + noise).astype(np.int16), np.diag([-0.7, -0.7, 2.5, 1]))
-        assert dice(read(server.infer("omba_unet_lidc", scan, foreground=[[32, 109, 6]])[0]) > 0, ball) > 0.75
+        answer, _ = server.infer("omba_unet_lidc", scan, foreground=[[32, 109, 6]])
+        assert dice(read(answer) > 0, ball) > 0.75
+        np.testing.assert_allclose(nib.load(answer).affine, nib.load(scan).affine, atol=1e-4)
     assert contents(trained) == untouched
     assert multirater.load(tmp_path / "label_work/model/mine/1").plan.raters == ["../$bo", "ann"]
 
@@ -165,5 +186,5 @@ def test_our_app_does_not_start_on_weights_that_do_not_fit(trained, tmp_path):
         ["-m", "label_app", "--studies", ".", "--bundles", "broken"],
         f"{ROOT / 'shared'}:{ROOT / 'tools'}",
     )
-    with pytest.raises(RuntimeError, match="expected weights that fit"), serving(arguments, tmp_path, PYTHONPATH=paths):
+    with pytest.raises(RuntimeError, match="does not fit network_def"), serving(arguments, tmp_path, PYTHONPATH=paths):
         pass

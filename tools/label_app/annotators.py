@@ -28,7 +28,8 @@ class AnnotatorDatastore(LocalDatastore):
         if tag != "original":
             annotator = info.get("client_id") if tag == "final" else tag.removeprefix(PREFIX)
             if self.get_label_uri(image_id, "final") and not any(self.raters(image_id, legacy=False)):
-                super().save_label(image_id, self.get_label_uri(image_id, "final"), tag_of(None), {})
+                earlier = dict(self.get_label_info(image_id, "final"))
+                super().save_label(image_id, self.get_label_uri(image_id, "final"), tag_of(None), earlier)
             super().save_label(image_id, label_filename, tag_of(annotator), dict(info))
         return str(super().save_label(image_id, label_filename, "original" if tag == "original" else "final", info))
 

@@ -40,7 +40,8 @@ class Inference(InferTask):
         if (latest := self.versions.latest) != self.bundle:
             open_bundle(latest)  # so that weights which do not fit stop the server at once
             kind = InferType.DEEPGROW if self.versions.takes_clicks else InferType.SEGMENTATION
-            self.task, self.bundle = BundleInferTask(str(latest), {}, type=kind, load_strict=True), latest
+            self.task = BundleInferTask(str(latest), {}, type=kind, add_post_restore=False, load_strict=True)
+            self.bundle = latest
             if self.versions.takes_clicks:
                 self.task.dimension = 3  # so that viewers send the whole scan
         return self.task

@@ -10,6 +10,8 @@ from typing import Any
 
 import multirater
 from multirater.errors import InputError
+from multirater.workflows.fit import is_unfinished
+from multirater.workflows.new_bundle import DATA_LICENSE
 
 REQUIRED = (
     "LICENSE",
@@ -57,6 +59,8 @@ def _check(bundle: Path, files: Mapping[str, bytes]) -> None:
 
 def bundle_contents(bundle: Path) -> dict[str, bytes]:
     """The bundle's own files, the pictures that its card shows, and a copy of multirater."""
+    if is_unfinished(bundle):
+        raise InputError(f"The training of {bundle} did not finish. Give its command again to finish it.")
     for name in REQUIRED:
         if not (bundle / name).is_file() or not (bundle / name).stat().st_size:
             raise InputError(f"{bundle / name}: expected a file that the Model Zoo requires, found none")
@@ -64,6 +68,11 @@ def bundle_contents(bundle: Path) -> dict[str, bytes]:
     paths = [path for pattern in (*REQUIRED, *OPTIONAL, *pictures) for path in bundle.glob(pattern)]
     files = {path.relative_to(bundle).as_posix(): path.read_bytes() for path in paths if path.name[0] != "."}
     _check(bundle, files)
+    if " ".join(DATA_LICENSE.split()) in " ".join(files["docs/data_license.txt"].decode().split()):
+        raise InputError(
+            f"{bundle / 'docs/data_license.txt'} still has its placeholder sentence. "
+            "Replace that with the training data's source, terms and raters."
+        )
     sources = [path for pattern in ("*.py", "*.html", "py.typed") for path in PACKAGE.rglob(pattern)]
     return dict(
         sorted(

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import io
+import json
 import warnings
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
+from monai.data import save_net_with_metadata
 from torch import Tensor, nn
 
 from multirater.errors import InputError
@@ -35,9 +39,9 @@ def _example(metadata: dict[str, Any]) -> Tensor:
     return torch.zeros(2, image["num_channels"], *(EXAMPLE_SIDE if n == "*" else n for n in image["spatial_shape"]))
 
 
-def _torchscript(network: nn.Module) -> bytes:
+def _torchscript(network: nn.Module, metadata: dict[str, Any], configs: dict[str, bytes]) -> bytes:
     buffer = io.BytesIO()
-    torch.jit.save(torch.jit.script(network), buffer)
+    save_net_with_metadata(torch.jit.script(network), buffer, meta_values=metadata, more_extra_files=configs)
     return buffer.getvalue()
 
 
@@ -55,14 +59,17 @@ def _onnx(network: nn.Module, inputs: dict[str, Tensor], free_axes: list[int]) -
     return buffer.getvalue()
 
 
-def exports(network: nn.Module, metadata: dict[str, Any]) -> dict[str, bytes]:
+def exports(network: nn.Module, contents: Mapping[str, bytes]) -> dict[str, bytes]:
     """``model.ts`` and ``model.onnx``, and for a stochastic network ``model_noise.onnx``."""
+    configs = {Path(name).name: content for name, content in contents.items() if Path(name).match("configs/*.json")}
+    metadata = json.loads(configs.pop("metadata.json"))
     network, image = folded(network), _example(metadata)
     shape = metadata["network_data_format"]["inputs"]["image"]["spatial_shape"]
     free = [0, *(axis for axis, size in enumerate(shape, start=2) if size == "*")]
     try:
         with warnings.catch_warnings(action="ignore"):  # both exporters announce their successors
-            files = {"model.ts": _torchscript(network), "model.onnx": _onnx(network, {"image": image}, free)}
+            files = {"model.ts": _torchscript(network, metadata, configs)}
+            files["model.onnx"] = _onnx(network, {"image": image}, free)
             if size := noise_size(network):
                 inputs = {"image": image, "noise": torch.zeros(size)}
                 files["model_noise.onnx"] = _onnx(WithNoise(network), inputs, free)

@@ -6,13 +6,13 @@ import hashlib
 import io
 import json
 import re
-import shutil
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from multirater.errors import InputError
-from multirater.system.files import exclusive, json_bytes, write_atomically
+from multirater.errors import InputError, reading
+from multirater.system.files import exclusive, json_bytes
+from multirater.system.outputs import OutputFolder, written_in
 
 from .contents import bundle_contents
 from .exports import exports
@@ -46,21 +46,19 @@ def package(bundle: Path, output: Path, url: str = "", schema: Path | None = Non
             f"{bundle / 'configs/metadata.json'}: expected a name of letters, digits, _ . and -, found {name!r}"
         )
     folder, release = output / name, f"{name}_v{metadata['version']}"
-    is_package = (folder / "multirater").is_dir() and not (folder / "training").exists()
-    if (folder.exists() and not is_package) or folder.resolve() in (bundle, *bundle.parents):
-        raise InputError(
-            f"{folder}: expected an earlier package or nothing, found other files; choose another --output_dir"
-        )
-    beside = {f"{release}_exports/{file}": own for file, own in exports(network, metadata).items()} if exported else {}
+    if folder.resolve() in (bundle.resolve(), *bundle.resolve().parents):
+        raise InputError(f"The package {folder} would be written over its own bundle. Choose another --output_dir.")
     archive = archive_bytes(name, files)
+    outputs = {f"{name}/{path}": content for path, content in files.items()}
+    if exported:
+        outputs |= {f"{release}_exports/{path}": content for path, content in exports(network, files).items()}
     with exclusive(output):
-        shutil.rmtree(folder, ignore_errors=True)
-        info = json.loads((output / INFO).read_bytes()) if (output / INFO).exists() else {}
+        with reading(output / INFO):
+            info = dict(json.loads((output / INFO).read_bytes())) if (output / INFO).exists() else {}
         source = f"{url.rstrip('/')}/{release}.zip" if url else f"{release}.zip"
         info[release] = {"checksum": hashlib.sha1(archive).hexdigest(), "source": source}
-        inside = {f"{name}/{path}": content for path, content in reversed(files.items())}
-        for path, content in (
-            inside | beside | {f"{release}.zip": archive, INFO: json_bytes(dict(sorted(info.items())))}
-        ).items():
-            write_atomically(output / path, content)
+        outputs |= {f"{release}.zip": archive, INFO: json_bytes(dict(sorted(info.items())))}
+        earlier = {path.relative_to(output).as_posix() for path in written_in(output)}
+        stale = {path for path in earlier - outputs.keys() if path.startswith((f"{name}/", f"{release}_exports/"))}
+        OutputFolder(output, "package").update(outputs, removed=stale)
     return output / f"{release}.zip"

@@ -38,7 +38,7 @@ Steps = Iterator[Callable[[Request], Request]]
 ITEM = "multirater_item"
 SCALES = {"probability": 255, "disagreement": 1020, "epistemic": 1020}  # viewers cast to 8 bits
 ALL = "all"
-OUTPUTS = ("labels", "pred")  # Label keeps the answer under the metadata's first output, and writes "pred"
+OUTPUTS = ("labels", "pred")  # Label restores the metadata's first output, which must exist, but writes "pred"
 
 
 def map_choices(plan: Plan) -> list[str]:
@@ -78,9 +78,9 @@ def _carrying(request: Request, item: dict[str, Any]) -> Request:
 
 
 def _as_label_writes(array: np.ndarray, source: Image | np.ndarray) -> np.ndarray:
-    """One channel: of two axes for a picture, and of three wherever the affine must be written."""
+    """Of two axes for a picture, and of three wherever the affine must be written."""
     flat = not isinstance(source, Image) or (source.affine is None and source.voxels.shape[3] == 1)
-    return array.reshape(array.shape[:2]) if flat else array.reshape(1, *(*array.shape, 1)[:3])
+    return array.reshape(array.shape[:2]) if flat else array.reshape((*array.shape, 1)[:3])
 
 
 def _scan(path: Path) -> Image:
@@ -168,7 +168,7 @@ class SavePrediction(outputs.SavePrediction):
 
     def _answer(self, request: Request) -> Request:
         """Masks are numbered by structure, inner ones on top. A map is the highest over the structures, in 8 bits."""
-        item, result = request["image"].meta[ITEM], next(request[key] for key in OUTPUTS if key in request)
+        item, result = request["image"].meta[ITEM], request["pred"]
         structures, first = item["structures"], next(iter(result.values()))
         name = _chosen(request, "map", ["consensus", *SCALES, *first.names])
         wanted = _chosen(request, "structure", [ALL, *result])
@@ -182,7 +182,9 @@ class SavePrediction(outputs.SavePrediction):
         summaries = {own: outputs.summary(prediction, self.samples) for own, prediction in result.items()}
         report = {"map": name, "scale": SCALES.get(name, 1), "structures": summaries}
         report["epistemic"] = max(summary["epistemic"] for summary in summaries.values())
-        return request | dict.fromkeys(OUTPUTS, _as_label_writes(answer, item["source"])) | {"result": report}
+        masks = dict.fromkeys(OUTPUTS, _as_label_writes(answer, item["source"]))
+        geometry = {"affine": request["image"].meta["original_affine"]}
+        return request | masks | {"pred_meta_dict": geometry, "result": report}
 
 
 class KeepChances(classes.KeepChances):
