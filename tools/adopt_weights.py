@@ -6,9 +6,9 @@ import argparse
 import json
 from pathlib import Path
 
+from multirater.data.seen_images import FINGERPRINTS
 from multirater.errors import InputError, one_line_errors
 from multirater.io.weights import WEIGHTS
-from multirater.data.seen_images import FINGERPRINTS
 from multirater.shipped import find_bundle
 from multirater.system.files import json_bytes, write_atomically
 
@@ -21,8 +21,8 @@ def adopt(trained: Path, shipped: Path) -> None:
     for name in ("train.json", "inference.json", "metadata.json"):
         new, old = (json.loads((bundle / "configs" / name).read_bytes()) for bundle in (trained, shipped))
         if new.get("network_def") != old.get("network_def"):
-            raise InputError(f"{trained}: expected the network_def of {shipped.name}, found another")
-        kept = {key: own for key, own in old["plan"].items() if key == "facing"}
+            raise InputError(f"{trained} has another network_def than {shipped.name}. Train it from that bundle.")
+        kept = {key: value for key, value in old["plan"].items() if key == "facing"}
         write_atomically(shipped / "configs" / name, json_bytes(old | {"plan": new["plan"] | kept}))
     for file in (WEIGHTS, FINGERPRINTS):
         write_atomically(shipped / file, (trained / file).read_bytes())

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import SimpleITK as sitk
-from multirater.data.label_tables import read_labelling
 
-from multirater.data.phantoms import phantom
+from multirater.data.layouts.registry import find_labels
+from multirater.data.phantoms import phantom, simulated_masks
 from multirater.fusion import dawid_skene, multi_label_staple, staple
 from multirater.io.formats import read_file
 from multirater.metrics import generalized_energy_distance
-from multirater.data.phantoms import simulated_masks
 from results.experiments import LIDC
 
 from .measure import bundle_command, call, multirater_command, row
@@ -50,9 +49,9 @@ def _crowd_kit(table: Path, votes: Callable[[], pd.DataFrame]) -> Work:
 
     frame = votes()
     theirs = DawidSkene().fit(frame)
-    ours = dawid_skene((listed := read_labelling(table)).votes).posterior.argmax(axis=1)
+    ours = dawid_skene((listed := find_labels(table)).votes).posterior.argmax(axis=1)
     alike = np.mean(
-        [str(theirs.labels_[int(item.name)]) == listed.classes[k] for item, k in zip(listed.items, ours, strict=True)]
+        [str(theirs.labels_[int(item.name)]) == listed.classes[k] for item, k in zip(listed.cases, ours, strict=True)]
     )
     print(f"Dawid-Skene: {alike:.2%} of the labels are crowd-kit's")
     return partial(DawidSkene().fit_predict, frame)
@@ -78,7 +77,7 @@ def fusion(data: Path, scratch: Path) -> Iterator[list[str]]:
         ours, theirs = (call(partial(_fusing, masks, binary, peer), 3, 1) for peer in (False, True))
         yield row(title, ours, "ITK", theirs)
     dog = data / "crowd/dog/answer.csv"
-    ours = call(lambda: partial(dawid_skene, read_labelling(dog).votes))
+    ours = call(lambda: partial(dawid_skene, find_labels(dog).votes))
     theirs = call(partial(_crowd_kit, dog, lambda: pd.read_csv(dog, names=["task", "worker", "label"], header=0)), 3, 0)
     yield row("Dawid-Skene, `crowd/dog`", ours, "crowd-kit", theirs)
     ours = call(lambda: partial(generalized_energy_distance, *np.split(_slices(104) > 0, [100])))

@@ -100,7 +100,7 @@ def commands(data: Path, scratch: Path) -> Iterator[list[str]]:
     """Whole processes, and a request to MONAI Label."""
     (scans := scratch / "slices").mkdir()
     for index, case in enumerate(find_cases(data / "lidc/test")[:MANY]):
-        shutil.copy(case.images[0], scans / f"{index}.png")
+        shutil.copy(case.path, scans / f"{index}.png")
     one = bundle_command(LIDC, ["inference.json"], scans / "0.png", scratch / "one", repeats=5)
     yield row("The bundle command, one slice", one, "`import monai`", command("-c", "import monai", repeats=5))
     many, alone = (

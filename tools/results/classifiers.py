@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from multirater.data.votes import Item
+from multirater.data.cases import Case
 from multirater.model import Model
 
 from .experiments import MNIST
@@ -47,13 +47,13 @@ class Trial:
         return pd.read_csv(self.folder / name, dtype={"label": str})
 
 
-def chances(bundle: Path, items: Sequence[Item]) -> np.ndarray:
+def chances(bundle: Path, items: Sequence[Case]) -> np.ndarray:
     """A bundle's probabilities for some items."""
     model = Model(bundle)
     return np.asarray(model.inferer(torch.from_numpy(np.array(list(map(model.plan.load, items)))), model.network))
 
 
-def accuracy(bundle: Path, items: Sequence[Item]) -> float:
+def accuracy(bundle: Path, items: Sequence[Case]) -> float:
     """Against the items' truth. Classes are numbers from 0 in these data sets."""
     return float(np.mean(chances(bundle, items).argmax(axis=1) == [int(str(item.truth)) for item in items]))
 

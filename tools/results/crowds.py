@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from multirater.data.label_tables import read_labelling
 
+from multirater.data.layouts.registry import find_labels
 from multirater.system.files import json_bytes, write_atomically
 
 from .classifiers import Trial, accuracy, in_parallel
@@ -38,7 +38,7 @@ def _accuracies(table: Path, method: str, variant: str, dropout: float, seed: in
             name, value = variant.split()
             settings = {name: json.loads(value), "network_def#classifier#dropout": dropout, "seed": seed}
             Trial(folder, table, ["plain_cnn"] * (method == "Majority vote"), settings).train()
-            items = read_labelling(table).items
+            items = find_labels(table).cases
             found = {split: accuracy(folder, [own for own in items if own.split == split]) for split in ("val", "test")}
         write_atomically(saved, json_bytes(found))
     return dict(json.loads(saved.read_bytes()))

@@ -117,7 +117,7 @@ def mnist_difficulty(data: Path, runs: Path, jobs: int) -> dict[str, str]:
     }
     in_parallel([trial.train for trial in trials.values()], jobs)
     rng, digits = np.random.default_rng(1), read_mnist(data / "mnist", "test")[:2000]
-    items = [replace(own, pixels=corrupted(np.asarray(own.pixels), share, rng)) for share in NOISE for own in digits]
+    items = [replace(case, array=corrupted(np.asarray(case.array), share, rng)) for share in NOISE for case in digits]
     rows = []
     for names, trial in trials.items():
         found = entropy(chances(trial.folder, items))

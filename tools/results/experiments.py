@@ -53,9 +53,9 @@ def cross_validation(data: Path, runs: Path) -> list[Job]:
     jobs = []
     for fold in range(FOLDS):
         rows = [
-            (case.name, str(case.images[0]), mask.rater, str(mask.path), "test" if index % FOLDS == fold else "train")
+            (case.name, str(case.path), each.rater, str(each.mask), "test" if index % FOLDS == fold else "train")
             for index, case in enumerate(find_cases(data / "qubiq/kidney/Training"))
-            for mask in case.masks
+            for each in case.annotations
         ]
         manifest = runs / "folds" / f"{fold}.csv"
         write_atomically(manifest, csv_bytes(["case", "image", "rater", "mask", "split"], rows))

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from monai.bundle import ConfigParser
-from multirater.data.label_tables import read_labelling
 from torch import nn
 from torch.nn import functional as F
 
 from multirater.bundle import KernelMuon, polynomial_schedule
+from multirater.data.layouts.registry import find_labels
 from multirater.model import bundle_scripts
 
 from .experiments import MNIST
@@ -25,9 +25,9 @@ def peer_accuracies(table: Path, method: str, variant: str, dropout: float, seed
     """
     from crowdkit.learning import CoNAL, CrowdLayer
 
-    config, listed = ConfigParser.load_config_file(MNIST / "configs/train.json"), read_labelling(table)
+    config, listed = ConfigParser.load_config_file(MNIST / "configs/train.json"), find_labels(table)
     training = listed.labelled()
-    votes, features = training.votes, torch.tensor(np.array([np.load(item.path) for item in training.items]))
+    votes, features = training.votes, torch.tensor(np.array([np.load(item.path) for item in training.cases]))
     torch.manual_seed(seed)
     sizes = {"spatial_dims": 0, "in_channels": features.shape[1], "out_channels": votes.classes, "dropout": dropout}
     with bundle_scripts(MNIST):
@@ -59,7 +59,7 @@ def peer_accuracies(table: Path, method: str, variant: str, dropout: float, seed
     classifier.eval()
     found = {}
     for split in ("val", "test"):
-        items = [item for item in listed.items if item.split == split]
+        items = [item for item in listed.cases if item.split == split]
         said = classifier(torch.tensor(np.array([np.load(item.path) for item in items]))).argmax(dim=1)
         found[split] = float(np.mean([listed.classes[k] == item.truth for k, item in zip(said, items, strict=True)]))
     return found

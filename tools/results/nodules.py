@@ -9,13 +9,13 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pandas as pd
-from multirater.data.labels import read_labels
-from multirater.io.segments import filled
 
 from multirater.data.layouts.registry import find_cases
-from multirater.data.structures import case_masks
-from multirater.io.formats import read_file, read_image
+from multirater.data.masks import read_mask
+from multirater.data.structures import structure_masks
+from multirater.io.formats import read_file
 from multirater.io.image import Image
+from multirater.io.polygons import fill_contours
 from multirater.metrics import Overlaps, qubiq_dice
 from multirater.model import Model
 
@@ -29,8 +29,9 @@ def stacked_scores(data: Path) -> pd.DataFrame:
     """The 2D model on the test nodules' volumes. Each slice's samples are ordered by size, and stacked by rank."""
     model, rows = Model(LIDC), []
     for case in find_cases(data / "lidc/test", None, 3):
-        image = read_image(case.images, 3)
-        raters = np.array(list(case_masks(read_labels(case, image), {"nodule": ()}, image.shape)["nodule"].values()))
+        image = read_file(case.path, 3)
+        labels = [label for annotation in case.annotations for label in read_mask(annotation, image)]
+        raters = np.array(list(structure_masks(labels, {"nodule": ()}, "nodule", image.shape).values()))
         slices = [model.predict(pixels)["nodule"] for pixels in np.moveaxis(image.voxels[0], 2, 0)]
         samples = [own[own.sum(axis=(1, 2)).argsort(kind="stable")] for own in (s.samples(SAMPLES) for s in slices)]
         overlaps = Overlaps.between(np.stack(samples, axis=3), raters)
@@ -48,7 +49,7 @@ def readers_masks(annotations: Path, scan: Image) -> np.ndarray:
         masks.append(np.zeros(scan.shape, bool))
         for roi in nodule.iterfind("{*}roi[{*}inclusion='TRUE']"):
             points = np.array([[int(str(part.text)) for part in edge] for edge in roi.iterfind("{*}edgeMap")])
-            inside = filled([points.astype(float)], scan.shape[:2])
+            inside = fill_contours([points.astype(float)], scan.shape[:2])
             inside[*points.T] = False
             masks[-1][..., np.abs(heights - float(str(roi.findtext("{*}imageZposition")))).argmin()] |= inside
     return np.array(masks)

@@ -12,7 +12,7 @@ import numpy as np
 import PIL.Image
 
 from multirater.data.layouts.registry import find_cases
-from multirater.io.formats import read_image
+from multirater.io.formats import read_file
 from multirater.model import Model
 
 PROBED = 200
@@ -37,7 +37,7 @@ def all_maps(model: Model, image: np.ndarray, **options: Any) -> list[np.ndarray
 def some_images(dataset: Path, count: int = PROBED) -> list[np.ndarray]:
     """Evenly spaced images of a 2D data set."""
     cases = find_cases(dataset)
-    return [read_image(case.images, 2).voxels[0, ..., 0] for case in cases[:: max(len(cases) // count, 1)][:count]]
+    return [read_file(case.path, 2).voxels[0, ..., 0] for case in cases[:: max(len(cases) // count, 1)][:count]]
 
 
 def unfamiliar_images(data: Path) -> dict[str, list[np.ndarray]]:
