@@ -32,6 +32,11 @@ def test_manifests_as_people_save_them(tmp_path, text):
     assert masks == [("007", tmp_path / "a/x.nii"), ("7", tmp_path / "a/y.nii")]
 
 
+def test_an_unknown_patient_is_nobody_and_accents_have_one_encoding(tmp_path):
+    cases = cases_in(tmp_path, "case,image,rater,mask,patient\nc,i.nii,\xe9,m.nii,NA\nd,j.nii,e\u0301,n.nii,NA")
+    assert [(case.patient, case.annotations[0].rater) for case in cases] == [("c", "\xe9"), ("d", "\xe9")]
+
+
 @pytest.mark.parametrize(
     ("column", "cells", "splits"),
     [

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 
 from ...errors import InputError
 from ...io.names import squeezed_name
 from ...io.tables import Table
 from ..splits import split_named
+from .label_cells import NOT_AVAILABLE
 
 ENDINGS = ("id", "uid", "no", "nr", "num", "number", "code", "name")
 PEOPLE = ("patient", "subject", "participant", "subj")
@@ -57,7 +59,8 @@ def case_columns(table: Table, taken: Collection[int | None]) -> tuple[list[int 
     """The columns not ``taken`` that give patients and splits; and each row's ``patient`` and ``split``."""
     patient = table.column(*PATIENT)
     columns, splits = _splits(table, {*taken, patient})
-    return [patient, *columns], {"patient": table.cells(patient), "split": splits}
+    patients = ["" if cell.lower() in NOT_AVAILABLE else cell for cell in table.cells(patient)]
+    return [patient, *columns], {"patient": patients, "split": splits}
 
 
 def facts_by_case(table: Table, names: Sequence[str], facts: Mapping[str, Sequence[str]]) -> dict[str, dict[str, str]]:
@@ -71,6 +74,11 @@ def facts_by_case(table: Table, names: Sequence[str], facts: Mapping[str, Sequen
                     f"{cases[name][fact]}. Keep one."
                 )
     return cases
+
+
+def rater_cells(table: Table, column: int | None, needed: Sequence[object]) -> list[str]:
+    """`required_cells`, with accents encoded in one way."""
+    return [unicodedata.normalize("NFC", cell) for cell in required_cells(table, column, needed)]
 
 
 def required_cells(table: Table, column: int | None, needed: Sequence[object] | None = None) -> list[str]:

@@ -15,7 +15,7 @@ from ...io.tables import Table, locate
 from ..cases import UNNAMED, Annotation, Case
 from ..label_set import LabelSet
 from ..settings import DataSettings
-from .case_columns import case_columns, facts_by_case, required_cells
+from .case_columns import case_columns, facts_by_case, rater_cells, required_cells
 from .label_cells import NOT_AVAILABLE, NUMBER, Cell, check_rater_columns, no_label_marks
 
 logger = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ def read(table: Table, settings: DataSettings) -> LabelSet:
             cells += [(name, who, tidy(text)) for name, text in zip(names, table.cells(column), strict=True)]
     else:
         texts = table.cells(label)
-        cells += zip(names, required_cells(table, rater, texts), map(tidy, texts), strict=True)
+        cells += zip(names, rater_cells(table, rater, texts), map(tidy, texts), strict=True)
     raters = sorted({who for _, who, _ in cells if who}, key=natural_key)
     stated = None if settings.no_label is None else tuple(map(tidy, settings.no_label))
     gaps = no_label_marks(cells, is_wide, table.path, stated)

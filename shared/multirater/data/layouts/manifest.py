@@ -8,7 +8,7 @@ from pathlib import Path
 from ...io.tables import Table, locate
 from ..cases import Annotation, Case
 from ..channels import by_channel
-from .case_columns import case_columns, facts_by_case, required_cells
+from .case_columns import case_columns, facts_by_case, rater_cells, required_cells
 
 COLUMNS = ("case", "image", "rater", "mask")
 STRUCTURE = ("structure", "structurename", "organ", "roi", "roiname")
@@ -27,7 +27,7 @@ def read(table: Table) -> list[Case]:
     facts["image"] = [str(locate(table.path, cell)) for cell in required_cells(table, image)]
     annotations = defaultdict(list)
     for name, who, file, shown in zip(
-        names, required_cells(table, rater, files), files, table.cells(structure), strict=True
+        names, rater_cells(table, rater, files), files, table.cells(structure), strict=True
     ):
         if file:
             annotations[name].append(Annotation(who, locate(table.path, file), shown or None))
