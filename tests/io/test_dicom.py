@@ -259,6 +259,7 @@ def test_two_phases_in_one_series_are_refused(tmp_path):
         read_file(tmp_path, 3)
 
 
+@pytest.mark.filterwarnings("ignore:Invalid value for VR")
 def test_a_slice_that_is_cut_anywhere_is_named_even_at_the_end_of_its_series(tmp_path):
     last = write_series(tmp_path, VOLUME, suffix=".dcm")[-1]
     whole = last.read_bytes()

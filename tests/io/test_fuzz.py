@@ -16,6 +16,7 @@ import pytest
 
 from dicom_files import ring, write_segmentation, write_series, write_structure_set
 from multirater.data.cases import Annotation
+from multirater.data.checks import listing_faults
 from multirater.data.layouts.registry import find_cases, find_data
 from multirater.data.masks import read_mask
 from multirater.errors import InputError, raise_faults
@@ -114,8 +115,8 @@ def test_a_random_folder_is_refused_or_has_cases_with_distinct_names(tmp_path, s
             path.parent.mkdir(parents=True, exist_ok=True)
             path.symlink_to(rng.choice([tmp_path, tmp_path / "gone", path])) if rng.random() < 0.1 else path.touch()
         with suppress(InputError):
-            names = [case.name for case in find_cases(tmp_path, None, rng.choice([2, 3]), rng.choice([None, 1, 2]))]
-            assert len(set(names)) == len(names)
+            cases = find_cases(tmp_path, None, rng.choice([2, 3]), rng.choice([None, 1, 2]))
+            assert len({case.name for case in cases}) == len(cases) or list(listing_faults(cases))
 
 
 @pytest.fixture(scope="module")

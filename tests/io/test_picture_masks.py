@@ -161,6 +161,13 @@ def test_thin_structures_survive_jpeg(tmp_path, colours, quality, sides):
     assert np.array_equal(labels, mask * 255)
 
 
+def test_a_stray_grey_pixel_is_no_structure(tmp_path):
+    mask = coverage(32, 24, 21) > 0.5
+    picture = painted(WHITE, (mask, BLACK))
+    picture.putpixel((32, 24), (24, 24, 24))
+    assert np.array_equal(seen(saved(tmp_path / "a.png", picture))[0], mask * 255)
+
+
 def test_labels_go_by_colour_whatever_the_order_of_the_palette(tmp_path):
     outer, inner = coverage(30, 24, 16) > 0.5, coverage(30, 24, 5) > 0.5
     first, second, third = seen(

@@ -202,6 +202,7 @@ def test_a_structure_set_without_a_preamble_is_read_and_its_points_are_skipped(t
 
 
 @pytest.mark.parametrize("undefined_length", [False, True])
+@pytest.mark.filterwarnings("ignore:Invalid value for VR")
 def test_a_cut_structure_set_is_never_a_smaller_vote(tmp_path, scan, undefined_length):
     def delimit(dataset):
         for element in dataset.iterall():

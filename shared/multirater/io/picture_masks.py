@@ -17,6 +17,7 @@ WHITE = 255
 DARK = 64  # grey levels below this cannot be seen, so they are label values and no drawing
 MAX_COLOURS = 64
 JPEG_NOISE = 40  # how far a region's colour may stray and still be that colour
+STRAY = 0.001  # of a region's pixels: fewer of another grey are no structure
 LEAST_BLENDS = 3  # fewer colours that occur only along edges may be thin structures
 
 
@@ -78,24 +79,28 @@ def _without_blends(rgb: np.ndarray, lossy: bool, source: str) -> np.ndarray:
     return _values(np.where(is_grey, colours[:, :1], colours))[best]
 
 
-def _was_jpeg(grey: np.ndarray, levels: np.ndarray) -> bool:
-    """Whether a mask is black and white but for specks next to both, which stay when a JPEG is saved as a PNG."""
-    if not {1, WHITE - 1} <= set(levels.tolist()) or levels[-1] > WHITE or (np.abs(levels - 127.5) < DARK / 2).any():
+def _has_only_specks(grey: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether a mask is black and white but for a few stray pixels, or for the noise of once having been a JPEG."""
+    if len(counts) != WHITE + 1:
         return False
-    return bool(ndimage.binary_erosion(grey == 1).sum() < (grey == 1).sum() / 4)
+    if 0 < counts[1:WHITE].sum() < STRAY * min(counts[0], counts[WHITE]):
+        return True
+    is_noisy = counts[1] and counts[WHITE - 1] and not counts[96:160].any()
+    return bool(is_noisy and ndimage.binary_erosion(grey == 1).sum() < counts[1] / 4)
 
 
 def _grey_labels(grey: np.ndarray, lossy: bool, source: str) -> np.ndarray:
     if grey.dtype == bool:
         return grey.astype(np.uint8) * np.uint8(WHITE)
-    if grey.dtype.kind == "f" or grey.min() < 0:
+    if grey.dtype.kind == "f" or grey.min() < 0 or grey.max() >= 2**16:
         return grey
-    levels = np.unique(grey)
-    is_bright = 2**16 - DARK * 256 <= levels[-1] < 2**16  # perhaps a drawing in 16 bits
+    counts = np.bincount(grey.ravel())
+    levels = np.flatnonzero(counts)
+    is_bright = levels[-1] >= 2**16 - DARK * 256  # perhaps a drawing in 16 bits
     if is_bright and (len(levels) <= 2 or len(np.unique(levels >> 8)) > 1 + LEAST_BLENDS):
         drawing = _grey_labels((grey >> 8).astype(np.uint8), lossy, source)
         return drawing if len(np.unique(drawing)) <= 2 else grey
-    if _was_jpeg(grey, levels):
+    if _has_only_specks(grey, counts):
         return (grey > WHITE // 2) * np.uint8(WHITE)
     if levels[-1] > WHITE or len(levels) <= (1 if lossy else 1 + LEAST_BLENDS):
         return grey
@@ -123,12 +128,13 @@ def colour_labels(picture: PIL.Image.Image, lossy: bool, source: str) -> tuple[n
     if picture.mode == "P" and (rgba == rgba[0, 0]).all() and np.ptp(np.asarray(picture)):
         return np.asarray(picture), {}  # a palette that shows nothing
     opaque = rgba[..., 3] > rgba[..., 3].max() // 2
-    rgb = rgba[..., :3].astype(np.int16) * (opaque[..., None] if opaque.any() else 1)
-    labels = _values(rgb)
-    if labels.max() <= WHITE:
-        labels = _grey_labels(labels.astype(np.uint8), lossy, source).astype(np.int32)
-    elif lossy or len(np.unique(labels)) > 1 + LEAST_BLENDS:
-        labels = _without_blends(rgb, lossy, source)
+    rgb = rgba[..., :3] * opaque[..., None] if opaque.any() and not opaque.all() else rgba[..., :3]
+    if all(np.array_equal(rgb[..., 0], rgb[..., channel]) for channel in (1, 2)):
+        labels = _grey_labels(rgb[..., 0], lossy, source).astype(np.int32)
+    else:
+        labels = _values(rgb)
+        if lossy or len(np.unique(labels)) > 1 + LEAST_BLENDS:
+            labels = _without_blends(rgb.astype(np.int16), lossy, source)
     if opaque.any() and not opaque.all() and (not labels.any() or border_of(opaque).mean() < 0.5):
         labels[opaque & ~rgb.any(axis=2)] = COLOURED  # drawn in black, on nothing
     return labels, _palette_indices(picture, labels) if picture.mode == "P" else {}
