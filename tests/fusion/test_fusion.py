@@ -83,10 +83,12 @@ def test_dawid_skene_hears_a_rater_who_is_reliably_wrong():
     np.testing.assert_allclose(found.matrices[3], np.roll(np.eye(3), 1, axis=1), atol=0.05)
 
 
-def test_dawid_skene_on_real_crowd_labels(real_data, tmp_path):
+@pytest.mark.parametrize(("method", "accuracy"), [("dawid-skene", 0.843), ("pooled", 0.841)])
+def test_accuracy_on_real_crowd_labels(real_data, tmp_path, method, accuracy):
     truth = {row["question"]: row["truth"] for row in rows(real_data / "crowd/dog/truth.csv")}
-    main(["fuse", str(real_data / "crowd/dog/answer.csv"), "--output_dir", str(tmp_path)])
-    assert round(np.mean([truth[row["image"]] == row["label"] for row in rows(tmp_path / "labels.csv")]), 3) == 0.843
+    main(["fuse", str(real_data / "crowd/dog/answer.csv"), "--method", method, "--output_dir", str(tmp_path)])
+    right = [truth[row["image"]] == row["label"] for row in rows(tmp_path / "labels.csv")]
+    assert round(np.mean(right), 3) == accuracy
 
 
 def test_alpha_of_krippendorffs_own_example():

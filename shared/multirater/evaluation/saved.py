@@ -16,7 +16,7 @@ import numpy as np
 from ..data.backgrounds import resolve_pictures
 from ..data.cases import Annotation, Case
 from ..data.mask_set import MaskSet
-from ..data.masks import LabelMap, from_picture, read_mask
+from ..data.masks import MAX_STRUCTURES, LabelMap, from_picture, read_mask
 from ..data.settings import DataSettings, Structures
 from ..data.splits import split_named
 from ..data.structures import WHITE, is_inside, label_values, speaks_of, structure_masks
@@ -173,6 +173,7 @@ class SavedPredictions:
         drawings = {path: label for path, label in outcomes.items() if isinstance(label, LabelMap)}
         resolved = resolve_pictures([[label] for label in drawings.values()], settings.background)
         self.drawings = {path: label for path, (label,) in zip(drawings, resolved, strict=True)}
+        self.colours = set().union(*(label.values for label in self.drawings.values()))
 
     def read(self, case: str) -> Estimates:
         """A case's estimates. A file that holds several structures is read once."""
@@ -188,6 +189,9 @@ class SavedPredictions:
 
         return estimate
 
+    def _spellings(self, name: str) -> list[str]:
+        return [squeezed_name(file_name(each)) for each in (name, *self.structures[name]) if isinstance(each, str)]
+
     def _files(self, place: Path) -> dict[str, tuple[Path, tuple[str, ...]]]:
         """By structure, the file or folder of ours that predicts it, and all the structures which that predicts."""
         names = tuple(self.structures)
@@ -198,9 +202,8 @@ class SavedPredictions:
         images = [path for path in paths if path.is_file() and format_of(path)]
         parts = {squeezed_name(image_stem(path.name)): path for path in images + folders}
         named: dict[str, tuple[Path, tuple[str, ...]]] = {}
-        for name, members in self.structures.items():
-            spellings = [squeezed_name(file_name(each)) for each in (name, *members) if isinstance(each, str)]
-            if spelling := next(filter(parts.__contains__, spellings), None):
+        for name in names:
+            if spelling := next(filter(parts.__contains__, self._spellings(name)), None):
                 named[name] = parts[spelling], (name,)
         if (place / PROBABILITY).exists() and not folders and len(names) == 1:
             return {names[0]: (place, names)}
@@ -213,12 +216,12 @@ class SavedPredictions:
     def _shades(self, path: Path, image: Image) -> np.ndarray | None:
         """A grey picture's probabilities, if it has too many levels to be a mask."""
         greys = _maps(path, image, is_mask=False)
-        if greys.dtype.kind != "u" or len(set(np.unique(greys).tolist()) - self.known_values) <= MOST_LABELS:
-            return None
-        if len(greys) > 1 or len(self.structures) > 1 and path in self.places.values():
+        is_grey = len(greys) == 1 and greys.dtype.kind == "u"
+        if not is_grey or len(set(np.unique(greys).tolist()) - self.known_values) <= MOST_LABELS:
             return None
         is_lossy = path.suffix.lower() in (".jpg", ".jpeg")
-        if is_lossy and isinstance(attempt(partial(_maps, image=image), path), np.ndarray):
+        needs_labels = len(self.structures) > 1 and path in self.places.values()
+        if (is_lossy or needs_labels) and isinstance(attempt(partial(_maps, image=image), path), np.ndarray):
             return None
         shades = greys / np.float32(255 if greys.max() <= 255 else 65535)
         is_light = (border_of(shades[0]) > 0.5).mean() >= CLEAR
@@ -242,18 +245,15 @@ class SavedPredictions:
         if drawing := self.drawings.get(path):
             if drawing.fault:
                 raise drawing.fault
-            is_pen = len(drawing.values) == 1 and min(drawing.values) >= DARK and len(names) == 1
             labels = drawing.dense().reshape(1, *image.shape)
-            if is_pen and not (drawing.values <= self.known_values and len(self.known_values) > 1):
-                return lambda _: Estimate.from_samples(labels > 0)
-            return self._from_label_maps(case, path, labels, set(drawing.values), names)
+            return self._from_label_maps(path, labels, set(drawing.values), names)
         shades = self._shades(path, image) if format_of(path) == "picture" else None
         maps = _maps(path, image) if shades is None else shades
         values = _whole_values(maps)
         if values is None:
             as_probabilities(maps, str(path))
         elif len(maps) == 1 or not (values <= {1} or values == {255}):
-            return self._from_label_maps(case, path, maps, values, names)
+            return self._from_label_maps(path, maps, values, names)
         return self._from_channels(path, maps, names, is_binary=values is not None)
 
     def _from_segments(self, case: str, path: Path, names: Sequence[str]) -> Estimates:
@@ -276,13 +276,11 @@ class SavedPredictions:
 
         return estimate
 
-    def _from_label_maps(
-        self, case: str, path: Path, maps: np.ndarray, values: set[int], names: Sequence[str]
-    ) -> Estimates:
+    def _from_label_maps(self, path: Path, maps: np.ndarray, values: set[int], names: Sequence[str]) -> Estimates:
         """Each map is a sample. A label that no rater used is part of no structure."""
         unknown = values - self.known_values
         has_values = all(label_values(self.structures[name]) for name in names)
-        if min(values, default=0) < 0 or (len(unknown) > DARK and not has_values):
+        if min(values, default=0) < 0 or (len(unknown) > MAX_STRUCTURES and not has_values):
             raise InputError(
                 f"{path} has {len(values)} whole values from {min(values)} to {max(values)}. "
                 "Save probabilities from 0 to 1, or positive labels and name them with --structures."
@@ -293,12 +291,13 @@ class SavedPredictions:
                 "Save a file per structure, or give the values with --structures."
             )
         members = {name: label_values(self.structures[name]) for name in names}
-        if len(names) == 1 and not has_values:
-            members = {names[0]: values & self.rater_values or values & {1} or values & WHITE}
-        elif len(names) == 1 and len(values) == 1:
-            is_named = path != self.places[case] and (len(self.structures) > 1 or len(list(path.parent.iterdir())) > 1)
-            if is_named or values <= ({1} | WHITE) - self.known_values:
-                members = {names[0]: values}
+        if len(names) == 1:
+            is_named = squeezed_name(image_stem(path.name)) in self._spellings(names[0])
+            is_pen = values == self.colours == unknown and min(values, default=0) >= DARK
+            if len(values) == 1 and (is_named or is_pen or values <= unknown & {1, *WHITE}):
+                members[names[0]] = values
+            elif not has_values:
+                members[names[0]] = values & self.rater_values or values & {1} or values & WHITE
         if unused := sorted(unknown.difference(*members.values())):
             logger.warning("%s has labels that no rater used, which count as background: %s", path, listed(unused))
 
@@ -313,7 +312,7 @@ class SavedPredictions:
     def _from_channels(self, path: Path, maps: np.ndarray, names: Sequence[str], is_binary: bool) -> Estimates:
         """From a softmax or its one-hot form, from a map for each structure, or from samples of the only structure."""
         members = [label_values(self.structures[name]) for name in names]
-        if _is_softmax(maps, len(names)) and (len(maps) > len(names) or len(maps) > len(self.known_values)):
+        if _is_softmax(maps, len(names)):
             maps = maps[:-1] if self._background_is_last else maps[1:]
             channels = self._channels_by_label(path, len(maps), names)
         elif len(maps) == len(names) and not self._holds_labels(maps, names):

@@ -106,9 +106,7 @@ class Score:
     calibration: np.ndarray
 
 
-def score(
-    case: Case, structure: str, estimate: Estimate, raters: Mapping[str, np.ndarray], fingerprint: str = ""
-) -> Score:
+def score(case: Case, structure: str, estimate: Estimate, raters: Mapping[str, np.ndarray]) -> Score:
     """Counts a block at a time, so that memory stays small, and only where somebody includes a voxel."""
     masks = [mask.ravel("F") for mask in raters.values()]
     probability, vote = estimate.probability.ravel("F"), estimate.vote.ravel("F")
@@ -137,9 +135,7 @@ def score(
     overlaps = Overlaps.from_intersections(shared, np.ones(samples))
     figures = [qubiq_dice_from_table(tables[0]), q_score_from_table(tables[1])]
     metrics = dict(zip(METRICS, figures + [getattr(overlaps, name) for name in METRICS[2:]], strict=True))
-    return Score(
-        case.name, case.patient, structure, len(masks), metrics, tuple(overlap.tolist()), calibration, fingerprint
-    )
+    return Score(case.name, case.patient, structure, len(masks), metrics, tuple(overlap.tolist()), calibration)
 
 
 @dataclass(frozen=True)
