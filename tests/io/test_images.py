@@ -114,10 +114,12 @@ def test_photographs_are_read_as_a_viewer_shows_them(tmp_path, name, orientation
     )
 
 
-def test_pages_that_imagej_calls_channels_are_channels(tmp_path):
+def test_pages_that_imagej_calls_channels_are_channels_unless_they_are_too_many(tmp_path):
     first, *pages = (PIL.Image.fromarray(RAMP + index) for index in range(6))
     first.save(tmp_path / "a.tif", save_all=True, append_images=pages, description="ImageJ=1.54\nchannels=2\nslices=3")
     assert read_file(tmp_path / "a.tif", 3).voxels[:, 0, 0].tolist() == [[0, 2, 4], [1, 3, 5]]
+    first.save(tmp_path / "a.tif", save_all=True, append_images=pages * 4, description="ImageJ=1.54\nchannels=21")
+    assert read_file(tmp_path / "a.tif", 3).shape == (24, 20, 21)
 
 
 @pytest.mark.parametrize(
@@ -256,12 +258,14 @@ def test_faulty_files_are_named(tmp_path):
     (tmp_path / "huge.nii").write_bytes(header.binaryblock + bytes(4))
     save(tmp_path / "volume.nii", np.zeros((20, 20, 20), np.uint8))
     np.save(tmp_path / "pickled.npy", np.array([{}]))
+    (tmp_path / "empty.png").touch()
     (tmp_path / "drawing.psd").write_bytes(b"8BPS")
     for name, message in {
         "cut.nii.gz": "cannot be read",
         "huge.nii": "claims",
         "volume.nii": r"20, 20, 20.*2D",
         "pickled.npy": "cannot be read",
+        "empty.png": "cannot be read as a picture",
         "drawing.psd": "no format that can be read",
     }.items():
         with pytest.raises(InputError, match=f"{name} .*{message}"):

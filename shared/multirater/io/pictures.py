@@ -6,14 +6,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import PIL.Image
 from PIL import ImageOps, ImageSequence
 
 from ..errors import InputError
-from .image import Image, check_dims, check_size, from_array
+from .image import MAX_CHANNELS, Image, check_dims, check_size, from_array
 from .itk_files import load_with_itk
 from .picture_masks import colour_labels
 
@@ -33,11 +33,21 @@ def _intensities(picture: PIL.Image.Image) -> np.ndarray:
     return np.atleast_3d(np.asarray(picture if is_grey else picture.convert("RGB")))
 
 
+def _opened(file: IO[bytes], path: Path) -> PIL.Image.Image:
+    try:
+        return PIL.Image.open(file)
+    except PIL.UnidentifiedImageError as error:
+        raise InputError(
+            f"{path} cannot be read as a picture. Replace it with a whole copy or, if it holds 64-bit numbers, "
+            "save it with 8, 16 or 32 bits."
+        ) from error
+
+
 def _pages(path: Path, is_mask: bool) -> tuple[list[np.ndarray], dict[int, int]]:
     """``(column, row, channels)`` slices and, for a mask with a palette, each colour's index."""
     pages: list[np.ndarray] = []
     indices: dict[int, int] = {}
-    with path.open("rb") as file, PIL.Image.open(file) as picture:  # by name, a rotated TIFF is scrambled
+    with path.open("rb") as file, _opened(file, path) as picture:  # by name, a rotated TIFF is scrambled
         if _is_misread(picture) and getattr(picture, "n_frames", 1) == 1:
             colours = np.atleast_3d(load_with_itk(path)[0])[..., :3]
             if not is_mask or colours.max() < 256:
@@ -57,7 +67,7 @@ def _pages(path: Path, is_mask: bool) -> tuple[list[np.ndarray], dict[int, int]]
                 indices |= palette
             else:
                 pages.append(_intensities(shown).swapaxes(0, 1))
-    if channels > 1:
+    if 1 < channels <= MAX_CHANNELS:  # tifffile calls any stack's pages channels unless it is told otherwise
         pages = [np.concatenate(pages[start : start + channels], axis=2) for start in range(0, len(pages), channels)]
     return pages, indices
 
