@@ -26,11 +26,13 @@ $(PEERS): tools/requirements-peers.txt $(DEV)
 	.venv-peers/bin/python -m pip install --quiet -r $<
 	touch $@
 
-# MONAI Label needs an older pydicom, and would bring CUDA packages that it does not use here.
-$(LABEL): tools/requirements-label.txt
+# MONAI Label needs an older pydicom. The package itself is removed again, so that an archive must bring its own.
+$(LABEL): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv-label
-	.venv-label/bin/python -m pip install --quiet -r $<
+	grep -v '^pydicom=' requirements.txt > .venv-label/constraints.txt
+	.venv-label/bin/python -m pip install --quiet -c .venv-label/constraints.txt ".[label]"
 	.venv-label/bin/python -m pip install --quiet --no-deps monailabel==0.8.5 pydicom-seg==0.4.1 torchvision==0.15.2
+	.venv-label/bin/python -m pip uninstall --quiet --yes multirater
 	touch $@
 
 demo: $(READY)
@@ -50,11 +52,11 @@ lint: $(DEV)
 
 # The shipped bundles, or ARGS=MINE for your own; see docs/sharing.md.
 package: $(DEV)
-	PYTHONPATH=tools $(BIN)/python -m zoo $(ARGS)
+	$(BIN)/multirater package $(ARGS)
 
 # ARGS="--studies SCANS --bundles omba_unet_liver3d"; see docs/monai-label.md.
 label: $(LABEL)
-	PYTHONPATH=shared:tools .venv-label/bin/python -m label_app $(ARGS)
+	PYTHONPATH=$(CURDIR)/shared .venv-label/bin/python -m multirater label $(ARGS)
 
 # Needs MULTIRATER_DATA; see docs/results.md. ARGS="--only kidney" rebuilds one table.
 results: $(PEERS)

@@ -61,7 +61,7 @@ class Server:
 
 
 @contextmanager
-def serving(arguments: Sequence[str | Path], folder: Path, **variables: str) -> Iterator[Server]:
+def serving(arguments: Sequence[str | Path], folder: Path, python: Path = PYTHON, **variables: str) -> Iterator[Server]:
     """Run Label's Python with these arguments and a free ``--port``, logging to ``server.log``."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -72,7 +72,7 @@ def serving(arguments: Sequence[str | Path], folder: Path, **variables: str) -> 
     }
     server, log = Server(f"http://127.0.0.1:{port}", folder), folder / "server.log"
     with log.open("w") as file:
-        command = [PYTHON, *arguments, "--port", str(port)]
+        command = [python, *arguments, "--port", str(port)]
         process = subprocess.Popen(
             command, stdout=file, stderr=file, cwd=folder, env=os.environ | settings | variables, start_new_session=True
         )

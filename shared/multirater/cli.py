@@ -6,12 +6,18 @@ import argparse
 import logging
 import sys
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
 from . import __version__
-from .errors import nearest, one_line_errors
-from .shipped import find_bundle
+from .errors import InputError, nearest, one_line_errors
+from .shipped import find_bundle, shipped_names
+
+INSTALL_PACKAGE = 'pip install "multirater[package]"'
+INSTALL_LABEL = (
+    'pip install "multirater[label]" && pip install --no-deps monailabel==0.8.5 pydicom-seg==0.4.1 torchvision==0.15.2'
+)
 
 
 def _settings(arguments: argparse.Namespace) -> Any:
@@ -47,6 +53,30 @@ def _simulate(arguments: argparse.Namespace) -> None:
     options = arguments.radius, arguments.rater, arguments.overwrite, _settings(arguments)
     count = simulate(arguments.data, arguments.output_dir, *options)
     print(f"Wrote {count} case(s) with three simulated raters to {arguments.output_dir}")
+
+
+def _require(install: str, *modules: str) -> None:
+    for module in modules:
+        try:
+            import_module(module)
+        except ImportError as error:
+            raise InputError(f"This command needs {module} ({error}). Run: {install}") from error
+
+
+def _package(arguments: argparse.Namespace) -> None:
+    _require(INSTALL_PACKAGE, "jsonschema", "onnx")
+    from .workflows.package import package
+
+    for bundle in list(map(find_bundle, arguments.bundles)):
+        print(package(bundle, arguments.output_dir, arguments.url, arguments.schema, arguments.exports), flush=True)
+
+
+def _label(arguments: argparse.Namespace) -> None:
+    _require(INSTALL_LABEL, "monailabel", "pydicom_seg", "timeloop")
+    from .label.server import serve
+
+    bundles = list(map(find_bundle, arguments.bundles))
+    serve(arguments.studies, bundles, arguments.work_dir, arguments.host, arguments.port)
 
 
 def _path(arguments: argparse.Namespace) -> None:
@@ -96,6 +126,22 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.format_usage()}error: {message}\n")
 
 
+def _package_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("bundles", nargs="*", default=shipped_names(), help="names or folders; default: all shipped")
+    parser.add_argument("--output_dir", type=_user_path, default=Path("dist"), help="default: %(default)s")
+    parser.add_argument("--url", default="", help="where the archives will be served, for model_info.json")
+    parser.add_argument("--schema", type=_user_path, help="a copy of MONAI's metadata schema, to check against as well")
+    parser.add_argument("--exports", **SWITCH, help="also write TorchScript and ONNX files")
+
+
+def _label_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--studies", type=_user_path, required=True, help="a folder of images; labels are saved in it")
+    parser.add_argument("--bundles", nargs="+", required=True, help="names or folders; the first picks the next image")
+    parser.add_argument("--work_dir", type=_user_path, default="label_work", help="for models; default: %(default)s")
+    parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s. There is no authentication")
+    parser.add_argument("--port", type=int, default=8000, help="default: %(default)s")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = Parser(prog="multirater", description="Learn from experts who disagree.")
     parser.add_argument("--version", action="version", version=__version__)
@@ -128,6 +174,8 @@ def _parser() -> argparse.ArgumentParser:
     for reader in (audit, fuse, score, simulate):
         for name, option in DATA_OPTIONS.items():
             reader.add_argument(f"--{name}", **option)
+    _package_options(command(_package, "check bundles, and write each as a folder and an archive that run alone"))
+    _label_options(command(_label, "serve bundles in MONAI Label, and learn from every annotator"))
     command(_path, "print where a shipped bundle lies").add_argument("bundle", help="such as omba_unet_qubiq")
     demo = command(_demo, "train, predict and score on generated phantoms")
     demo.add_argument("--output_dir", type=_user_path, default=Path("demo_output"), help="default: %(default)s")

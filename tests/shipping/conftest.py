@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from multirater.shipped import find_bundle, shipped_names
-from zoo.package import package
+from multirater.workflows.package import package
 
 
 @pytest.fixture(scope="session")

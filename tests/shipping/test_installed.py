@@ -8,10 +8,13 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 import pytest
 
 from dicom_files import write_series
 from files import LIDC, case_folders, infer, read, save
+from label_server import serving
+from multirater.cli import INSTALL_LABEL, INSTALL_PACKAGE
 from multirater.data.phantoms import phantom
 from multirater.shipped import BUNDLES, shipped_names
 
@@ -50,7 +53,7 @@ def bundle_run(python, bundle, config, *arguments):
         "monai.bundle",
         "run",
         "--config_file",
-        repr([f"{bundle}/configs/{own}.json" for own in config]),
+        repr([f"{bundle}/configs/{name}.json" for name in config]),
         *arguments,
         folder="/",
     )
@@ -96,25 +99,63 @@ def test_archives_run_with_only_the_packages_that_they_declare(archives, picture
     assert read(tmp_path / "scores/metrics.json")["dice"] > 0.8
 
 
-def test_a_wheel_and_a_git_url_bring_the_bundles(picture, tmp_path):
-    run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
-    programs = environment(tmp_path / "env", "-c", ROOT / "requirements.txt", "torch", *tmp_path.glob("*.whl"))
-    for source in ("wheel", "git"):
-        (work := tmp_path / source).mkdir()
-        if source == "git":
-            run(
-                programs / "python",
-                "-m",
-                "pip",
-                "install",
-                "--no-deps",
-                "--force-reinstall",
-                f"git+{repository(tmp_path / 'clone')}",
-            )
-        paths = [Path(run(programs / "multirater", "path", name, folder=work)) for name in shipped_names()]
-        assert all(path.is_relative_to(tmp_path / "env") and (path / "models/model.pt").exists() for path in paths)
-        code = f"import multirater; print(multirater.load('prob_unet_lidc').predict({str(picture)!r}).consensus.shape)"
-        assert run(programs / "python", "-c", code, folder=work) == "(64, 64)"
-        bundle_run(programs / "python", paths[1], ["inference"], "--dataset_dir", picture, "--output_dir", work / "out")
-        assert read(work / "out/slice/summary.json")["consensus_volume"] > 0
-        assert run(programs / "multirater", "demo", folder=work).endswith("report.html")
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    """The programs of an environment that has the wheel, and none of its extras at first."""
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "build", "--wheel", "--outdir", folder, ROOT)
+    return environment(folder / "env", "-c", ROOT / "requirements.txt", "torch", *folder.glob("*.whl"))
+
+
+@pytest.fixture(scope="module")
+def refusals(programs):
+    """What the commands say without their extras. Each one's advice is then followed."""
+    results = {}
+    for command in (["package", "prob_unet_lidc"], ["label", "--studies", ".", "--bundles", "prob_unet_lidc"]):
+        results[command[0]] = subprocess.run(
+            [programs / "multirater", *command], cwd=programs, env=CLEAN, capture_output=True, text=True, check=False
+        )
+    for result in results.values():
+        advice = result.stderr.partition("Run: ")[2]
+        run("env", f"PATH={programs}", "PIP_NO_COMPILE=0", "/bin/sh", "-c", advice, folder=programs)
+    return results
+
+
+def test_the_demo_runs_from_the_wheel(programs, tmp_path):
+    assert run(programs / "multirater", "demo", folder=tmp_path).endswith("report.html")
+
+
+def test_a_missing_extra_gives_one_line_that_says_what_to_install(refusals):
+    for command, advice in {"package": INSTALL_PACKAGE, "label": INSTALL_LABEL}.items():
+        (line,) = refusals[command].stderr.splitlines()
+        assert refusals[command].returncode == 1
+        assert line.endswith(advice)
+
+
+@pytest.mark.usefixtures("refusals")
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_brings_the_bundles_and_packages_and_serves_them(source, programs, picture, tmp_path):
+    python = programs / "python"
+    if source == "git":
+        run(python, "-m", "pip", "install", "--no-deps", "--force-reinstall", f"git+{repository(tmp_path / 'clone')}")
+    paths = [Path(run(programs / "multirater", "path", name, folder=tmp_path)) for name in shipped_names()]
+    assert all(path.is_relative_to(programs.parent) and (path / "models/model.pt").exists() for path in paths)
+    code = f"import multirater; print(multirater.load('prob_unet_lidc').predict({str(picture)!r}).consensus.sum())"
+    volume = int(run(python, "-c", code, folder=tmp_path))
+    assert volume > 0
+
+    archive = run(
+        programs / "multirater", "package", "prob_unet_lidc", "--output_dir", "zoo", "--exports", folder=tmp_path
+    )
+    assert "prob_unet_lidc/multirater/bundle.py" in zipfile.ZipFile(tmp_path / archive).namelist()
+    assert {path.name for path in tmp_path.glob("zoo/*_exports/*")} >= {"model.ts", "model.onnx"}
+    packaged = tmp_path / "zoo/prob_unet_lidc"
+    bundle_run(python, packaged, ["inference"], "--dataset_dir", picture, "--output_dir", tmp_path / "out")
+    assert read(tmp_path / "out/slice/summary.json")["consensus_volume"] == volume
+
+    (tmp_path / "scans").mkdir()
+    scan = save(tmp_path / "scan.nii.gz", np.asarray(PIL.Image.open(picture)).T)
+    arguments = [programs / "multirater", "label", "--studies", "scans", "--bundles", "prob_unet_lidc"]
+    with serving(arguments, tmp_path, python) as server:
+        assert np.count_nonzero(PIL.Image.open(server.infer("prob_unet_lidc", picture)[0])) == volume
+        assert read(server.infer("prob_unet_lidc", scan)[0]).any()

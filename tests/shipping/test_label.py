@@ -80,9 +80,9 @@ def test_a_slice_comes_back_as_the_command_writes_it(stock, trained, bundle, nam
     path = save(tmp_path / name, image[..., None] if name == "thin.nii.gz" else image, TILTED)
     (written,) = infer(bundle, path, tmp_path / "out", draws=9).glob("*/probability.nii.gz")
     answer, _ = stock.infer(bundle.name, path, map="probability", draws=9)
-    found = np.asarray(PIL.Image.open(answer)).T if name.endswith("png") else read(answer)
-    assert bundle == QUBIQ or found.any()
-    assert np.array_equal(found.squeeze(), (read(written).squeeze() * 255).round())
+    pixels = np.asarray(PIL.Image.open(answer)).T if name.endswith("png") else read(answer)
+    assert bundle == QUBIQ or pixels.any()
+    assert np.array_equal(pixels.squeeze(), (read(written).squeeze() * 255).round())
     if not name.endswith("png"):
         np.testing.assert_allclose(nib.load(answer).affine, TILTED, atol=1e-4)
 
@@ -110,17 +110,17 @@ def test_training_on_unnamed_masks_learns_them_and_keeps_the_raters_apart(stock,
     for name, mask in masks.items():
         stock.save_label(name, save(tmp_path / "label.nii.gz", mask[..., None]))
 
-    def outlines():
+    def rater_masks():
         names = ("rater_eroded", "rater_unchanged", "rater_dilated")
         return [
             read(stock.infer("mine", stock.folder / "studies/s0.nii.gz", map=name)[0])[..., 0] > 0 for name in names
         ]
 
-    before = outlines()
+    before = rater_masks()
     stock.finish("train", "mine", max_epochs=4, val_split=0)
-    after = outlines()
+    after = rater_masks()
     assert dice(after[1], masks["s0"] > 0) > dice(before[1], masks["s0"] > 0) + 0.05
-    assert (np.diff([own.sum() for own in after]) > 0.5 * np.diff([own.sum() for own in before])).all()
+    assert (np.diff([mask.sum() for mask in after]) > 0.5 * np.diff([mask.sum() for mask in before])).all()
     models = stock.folder / "monaibundle/model/mine/models"
     assert (models / "model_before_label.pt").read_bytes() == (trained / "models/model.pt").read_bytes()
 
@@ -144,10 +144,10 @@ def test_stock_training_reads_label_info_by_name(stock, tmp_path):
     assert dice(read(answer)[..., 0] > 0, mask > 0) > 0.8
 
 
-def test_our_app_serves_the_most_unsure_and_trains_on_every_annotator(trained, tmp_path):
+def test_our_app_serves_the_most_uncertain_and_trains_on_every_annotator(trained, tmp_path):
     masks, untouched = studies(tmp_path / "studies", 5), contents(trained)
-    arguments = ["-m", "label_app", "--studies", "studies", "--bundles", trained, "omba_unet_lidc"]
-    with serving(arguments, tmp_path, PYTHONPATH=f"{ROOT / 'shared'}:{ROOT / 'tools'}") as server:
+    arguments = ["-m", "multirater", "label", "--studies", "studies", "--bundles", trained, "omba_unet_lidc"]
+    with serving(arguments, tmp_path, PYTHONPATH=str(ROOT / "shared")) as server:
         assert "host = 127.0.0.1" in (tmp_path / "server.log").read_text(encoding="utf-8")
         server.finish("scoring", "epistemic")
         written = infer(trained, tmp_path / "studies", tmp_path / "out", draws=50)
@@ -165,8 +165,8 @@ def test_our_app_serves_the_most_unsure_and_trains_on_every_annotator(trained, t
         assert (next_for("ann"), next_for("Cy")) == (None, ranked[0])
         server.finish("train", "mine", max_epochs=3, val_split=0)
         ann, bo = (
-            read(server.infer("mine", tmp_path / "studies/s0.nii.gz", map=f"rater_{own}")[0]).sum()
-            for own in ("ann", "../$bo")
+            read(server.infer("mine", tmp_path / "studies/s0.nii.gz", map=f"rater_{rater}")[0]).sum()
+            for rater in ("ann", "../$bo")
         )
         assert 0 < ann < masks["s0"].sum() < bo
 
@@ -182,9 +182,8 @@ def test_our_app_serves_the_most_unsure_and_trains_on_every_annotator(trained, t
 
 def test_our_app_does_not_start_on_weights_that_do_not_fit(trained, tmp_path):
     torch.save({"other": torch.zeros(1)}, shutil.copytree(trained, tmp_path / "broken") / "models/model.pt")
-    arguments, paths = (
-        ["-m", "label_app", "--studies", ".", "--bundles", "broken"],
-        f"{ROOT / 'shared'}:{ROOT / 'tools'}",
-    )
-    with pytest.raises(RuntimeError, match="does not fit network_def"), serving(arguments, tmp_path, PYTHONPATH=paths):
+    arguments = ["-m", "multirater", "label", "--studies", ".", "--bundles", "broken"]
+    refusal = pytest.raises(RuntimeError, match=r"^error: .* does not fit network_def")
+    with refusal, serving(arguments, tmp_path, PYTHONPATH=str(ROOT / "shared")):
         pass
+    assert not (tmp_path / "label_work").exists()

@@ -18,10 +18,10 @@ from multirater.errors import InputError
 from multirater.model import open_bundle
 from multirater.networks.bayesian import hold_draws, noise_size
 from multirater.workflows.new_bundle import DATA_LICENSE
-from zoo.contents import bundle_contents
-from zoo.exports import exports
-from zoo.package import package
-from zoo.verify import check_metadata
+from multirater.workflows.package import package
+from multirater.workflows.packaging.contents import bundle_contents
+from multirater.workflows.packaging.exports import export_files
+from multirater.workflows.packaging.verify import check_metadata
 
 SHIPPED = [QUBIQ, LIDC, PROB, LIVER, MNIST]
 
@@ -58,11 +58,11 @@ def test_an_archive_is_reproducible_and_holds_nothing_private(licensed, trained,
     [
         (
             lambda b: (b / "docs/data_license.txt").unlink(),
-            "data_license.txt: expected a file that the Model Zoo requires",
+            "data_license.txt is missing or empty",
         ),
         (lambda b: edit(b / "configs/metadata.json", lambda m: m.pop("authors")), "'authors' is a required property"),
-        (lambda b: edit(b / "configs/metadata.json", lambda m: m.update(version="0.2.0")), "0.2.0 in changelog"),
-        (lambda b: edit(b / "configs/metadata.json", lambda m: m.update(name="../x")), "expected a name of letters"),
+        (lambda b: edit(b / "configs/metadata.json", lambda m: m.update(version="0.2.0")), "no changelog entry"),
+        (lambda b: edit(b / "configs/metadata.json", lambda m: m.update(name="../x")), "schema at \\$.name"),
         (
             lambda b: edit(
                 b / "configs/metadata.json",
@@ -76,7 +76,7 @@ def test_an_archive_is_reproducible_and_holds_nothing_private(licensed, trained,
         ),
         (
             lambda b: edit(b / "configs/train.json", lambda c: c.update(dataset_dir="/home/ann/scans")),
-            "no path of this machine, found /home/ann",
+            "the local path /home/ann",
         ),
         (lambda b: torch.save({"model": torch.load(b / "models/model.pt")}, b / "models/model.pt"), "does not fit"),
         (lambda b: edit(b / "training/run.json", lambda state: state.update(finished=False)), "did not finish"),
@@ -155,7 +155,7 @@ def test_monai_downloads_and_loads_the_trained_network(licensed, tmp_path):
 @pytest.mark.parametrize("bundle", SHIPPED, ids=lambda bundle: bundle.name)
 def test_exports_stay_stochastic_and_agree_when_the_noise_is_fixed(bundle):
     metadata, network = read(bundle / "configs/metadata.json"), open_bundle(bundle)[1].eval().requires_grad_(False)
-    files = exports(network, bundle_contents(bundle))
+    files = export_files(network, bundle_contents(bundle))
     shape = metadata["network_data_format"]["inputs"]["image"]["spatial_shape"]
     image = torch.rand(
         1, 1, *(size if size != "*" else other for size, other in zip(shape, (37, 50, 19), strict=False))

@@ -18,9 +18,9 @@ from multirater.bundle import OMBAUNet, folded
 from multirater.data.layouts.registry import find_cases
 from multirater.model import Model
 from multirater.system.files import json_bytes
+from multirater.workflows.package import package
 from results.experiments import LIDC, MNIST, QUBIQ
 from results.probes import all_maps, median_seconds, some_images
-from zoo.package import package
 
 from .measure import Cost, apart, bundle_command, call, command, multirater_command, row
 

@@ -5,53 +5,51 @@ from __future__ import annotations
 import hashlib
 import io
 import json
-import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from multirater.errors import InputError, reading
-from multirater.system.files import exclusive, json_bytes
-from multirater.system.outputs import OutputFolder, written_in
-
-from .contents import bundle_contents
-from .exports import exports
-from .verify import verify
+from ..errors import InputError, reading
+from ..system.files import exclusive, json_bytes
+from ..system.outputs import OutputFolder, written_in
+from .packaging.contents import bundle_contents
+from .packaging.exports import export_files
+from .packaging.verify import check_metadata, verified_network
 
 INFO = "model_info.json"
 
 
-def archive_bytes(name: str, files: Mapping[str, bytes]) -> bytes:
-    """One folder, with no trace of when, where or by whom it was packed."""
+def _archive(files: Mapping[str, bytes]) -> bytes:
+    """A zip file with no trace of when, where or by whom it was packed."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for path, content in files.items():
-            entry = zipfile.ZipInfo(f"{name}/{path}")
-            entry.create_system, entry.external_attr = 3, 0o100644 << 16
+        for path, content in sorted(files.items()):
+            entry = zipfile.ZipInfo(path)
+            entry.create_system = 3  # Unix
+            entry.external_attr = 0o100644 << 16
             archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
 
 
-def package(bundle: Path, output: Path, url: str = "", schema: Path | None = None, exported: bool = False) -> Path:
+def package(bundle: Path, output: Path, url: str = "", schema: Path | None = None, exports: bool = False) -> Path:
     """Verify a bundle, write it into ``output`` and return its archive. Nothing is written for one that fails.
 
     Args:
         url: where the archives will be downloaded from.
-        exported: also write TorchScript and ONNX files, beside the archive.
+        schema: a copy of MONAI's metadata schema, to check against as well.
+        exports: also write TorchScript and ONNX files, beside the archive.
     """
     files = bundle_contents(bundle)
-    metadata, network = verify(bundle, schema)
-    if not re.fullmatch(r"\w[\w.-]*", name := metadata["name"], re.ASCII):
-        raise InputError(
-            f"{bundle / 'configs/metadata.json'}: expected a name of letters, digits, _ . and -, found {name!r}"
-        )
-    folder, release = output / name, f"{name}_v{metadata['version']}"
-    if folder.resolve() in (bundle.resolve(), *bundle.resolve().parents):
-        raise InputError(f"The package {folder} would be written over its own bundle. Choose another --output_dir.")
-    archive = archive_bytes(name, files)
+    metadata = check_metadata(bundle / "configs/metadata.json", schema)
+    network = verified_network(bundle)
+    name = metadata["name"]
+    release = f"{name}_v{metadata['version']}"
+    if bundle.resolve().is_relative_to((output / name).resolve()):
+        raise InputError(f"The package {output / name} would be written over its bundle. Choose another --output_dir.")
     outputs = {f"{name}/{path}": content for path, content in files.items()}
-    if exported:
-        outputs |= {f"{release}_exports/{path}": content for path, content in exports(network, files).items()}
+    archive = _archive(outputs)
+    if exports:
+        outputs |= {f"{release}_exports/{path}": content for path, content in export_files(network, files).items()}
     with exclusive(output):
         with reading(output / INFO):
             info = dict(json.loads((output / INFO).read_bytes())) if (output / INFO).exists() else {}

@@ -1,4 +1,4 @@
-"""Active learning: scoring each image by how unsure the model is, and serving the highest next."""
+"""Active learning: scoring each image by the model's uncertainty, and serving the highest next."""
 
 from __future__ import annotations
 
@@ -10,14 +10,16 @@ import torch
 from monailabel.interfaces.tasks.scoring import ScoringMethod
 from monailabel.interfaces.tasks.strategy import Strategy
 
-from multirater.errors import InputError
-
-from .annotators import AnnotatorDatastore, tag_of
-from .models import Inference
+from ..data.layouts.label_studies import FINAL_TAG
+from ..errors import InputError
+from .datastore import AnnotatorDatastore, tag_of
+from .tasks import Inference
 
 logger = logging.getLogger(__name__)
 
-SCORE, SCORED_BY, SERVED = "epistemic", "epistemic_model", "epistemic_served"
+SCORE = "epistemic"
+SCORED_BY = "epistemic_model"
+SERVED = "epistemic_served"
 HELD_FOR = 3600  # seconds for which an image that was served and not labelled goes to the back
 
 
@@ -36,9 +38,8 @@ class Scoring(ScoringMethod):
         torch.set_num_threads(1)  # annotators' requests come first
         try:
             for image in images:
-                datastore.update_image_info(
-                    image, {SCORE: self._score(datastore.get_image_uri(image)), SCORED_BY: model}
-                )
+                score = self._score(datastore.get_image_uri(image))
+                datastore.update_image_info(image, {SCORE: score, SCORED_BY: model})
         finally:
             torch.set_num_threads(threads)
         return {"scored": len(images)}
@@ -52,17 +53,18 @@ class Scoring(ScoringMethod):
         return float(result.get("epistemic", result.get("entropy")))
 
 
-class MostUnsure(Strategy):
+class MostUncertain(Strategy):
     """The highest score among the images that the asking annotator has not labelled; with no name, that nobody has."""
 
     def __init__(self) -> None:
-        super().__init__("The image on which the model is most unsure")
+        super().__init__("The image on which the model is most uncertain")
 
     def __call__(self, request: dict[str, Any], datastore: AnnotatorDatastore) -> dict[str, Any] | None:
         tag = tag_of(request.get("client_id"))
-        done = tag if request.get("client_id") else "final"
+        done = tag if request.get("client_id") else FINAL_TAG
         images = [image for image in datastore.list_images() if done not in datastore.get_labels_by_image_id(image)]
-        infos, now = {image: datastore.get_image_info(image) for image in images}, time.time()
+        infos = {image: datastore.get_image_info(image) for image in images}
+        now = time.time()
 
         def rank(image: str) -> tuple[float, bool, float]:
             served = infos[image].get(SERVED, {}).get(tag, 0)

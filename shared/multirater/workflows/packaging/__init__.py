@@ -1,0 +1,1 @@
+"""The parts of packaging: what is packed, the checks, and the exports."""

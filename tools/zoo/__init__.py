@@ -1,1 +1,0 @@
-"""Packages bundles for the MONAI Model Zoo. Run it with ``make package``."""
