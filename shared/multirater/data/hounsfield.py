@@ -26,16 +26,18 @@ def looks_like_ct(image: Image, channel: int = 0) -> bool:
     """From the header if it says; else whether there is air, in Hounsfield units, and nothing far beyond them."""
     if image.modality and channel == 0:
         return image.modality == "CT"
+    if image.voxels.dtype.kind in "ub":
+        return False
     values = sample_voxels(image.voxels[channel])
     return bool(values.size and (values < AIR_HU).mean() > 0.001 and (values > 4000).mean() < 0.01)
 
 
 def _reason(image: Image, channel: int) -> str | None:
-    values = sample_voxels(image.voxels[channel])
     if channel == 0 and image.modality in ("MR", "PT", "US", "NM", "CR", "DX", "MG"):
         return f"its modality is {image.modality}"
     if image.voxels.dtype == np.uint8:
         return "it has 8 bits"
+    values = sample_voxels(image.voxels[channel])
     if not values.size or not np.ptp(values):
         return None
     span = f"its values run from {values.min():.4g} to {values.max():.4g}"

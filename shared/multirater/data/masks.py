@@ -14,11 +14,10 @@ from ..io.formats import image_stem, read_file, segment_reader
 from ..io.geometry import blank_mask, on_grid_of
 from ..io.image import Image, Segment
 from ..io.names import squeezed_name
-from ..io.picture_masks import DARK, WHITE, border_of
+from ..io.picture_masks import DARK, border_of
 from .cases import Annotation
 
 MAX_STRUCTURES = 64
-SPECK = 1e-3  # of the smaller of a picture's black and white areas
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,22 +123,9 @@ def _by_value_names(annotation: Annotation, voxels: np.ndarray, image: Image) ->
     return [_from_segment(annotation, Segment(name, voxels == value, value), image) for value, name in names.items()]
 
 
-def _without_specks(label: LabelMap) -> LabelMap:
-    """A black and white drawing without the few pixels that a paint program left nearly black or nearly white."""
-    shades = [value for value in label.values if DARK // 8 < value < DARK or WHITE - DARK < value < WHITE]
-    if not shades or max(label.values) != WHITE:
-        return label
-    voxels = label.dense()
-    counts = np.bincount(voxels.ravel("F"))
-    for shade in shades:
-        if counts[shade] <= SPECK * min(counts[0], counts[WHITE]):
-            voxels[voxels == shade] = 0 if shade < DARK else WHITE
-    return label.with_voxels(voxels)
-
-
 def from_picture(annotation: Annotation, voxels: np.ndarray, palette: Mapping[int, int]) -> LabelMap:
     """A picture's label map, with what `backgrounds` needs to tell its background."""
-    label = _without_specks(LabelMap.from_voxels(annotation, voxels))
+    label = LabelMap.from_voxels(annotation, voxels)
     if 0 < max(label.values, default=0) < DARK:
         return label
     border = 0, 1.0

@@ -43,6 +43,7 @@ def wide(columns):
         "task\tworker\tlabel\na.png\t007\t\N{MINUS SIGN}2\na.png\t7\t0\nb.png\t7\t5\nb.png\t007\tNA",
         "```csv\nimage,007,7\na.png,-2\0,0\nb.png,,5\n```\n",
         ",image,7,007,truth\n0,a.png,0,-2.0,1\n1,b.png,5,NaN,1\n",
+        "image,007,7\na.png,-2.00e+00,0.00e+00\nb.png,nan,5E+00\n",
         "Task,Pneumonia,Batch 3\nimage,007,7\na.png,-2,0\nb.png,?,5\n",
     ],
 )

@@ -42,8 +42,10 @@ def header_rank(names: set[str]) -> float:
 
 
 def class_name(text: str) -> str:
-    """A spreadsheet or pandas writes ``3.0`` for 3 in a column with gaps, and may use a typographic minus."""
+    """Spreadsheets, pandas and NumPy write ``3.0`` or ``3.0e+00`` for 3, and may use a typographic minus."""
     plain = text.replace("\N{MINUS SIGN}", "-")
+    if re.fullmatch(r"-?\d(\.\d+)?[eE]\+\d\d", plain):
+        plain = str(float(plain))
     return match[1] if (match := re.fullmatch(r"(-?\d+)(?:[.,]0+)?", plain)) else unicodedata.normalize("NFC", text)
 
 
