@@ -78,8 +78,9 @@ def test_a_slice_comes_back_as_the_command_writes_it(stock, trained, bundle, nam
     if bundle == QUBIQ:
         image = ndimage.zoom(image, 3)
     path = save(tmp_path / name, image[..., None] if name == "thin.nii.gz" else image, TILTED)
-    (written,) = infer(bundle, path, tmp_path / "out", draws=9).glob("*/probability.nii.gz")
-    answer, _ = stock.infer(bundle.name, path, map="probability", draws=9)
+    options = {"draws": 9, "assume_hounsfield": True}
+    (written,) = infer(bundle, path, tmp_path / "out", **options).glob("*/probability.nii.gz")
+    answer, _ = stock.infer(bundle.name, path, map="probability", **options)
     pixels = np.asarray(PIL.Image.open(answer)).T if name.endswith("png") else read(answer)
     assert bundle == QUBIQ or pixels.any()
     assert np.array_equal(pixels.squeeze(), (read(written).squeeze() * 255).round())
@@ -95,6 +96,13 @@ def test_a_digit_is_classified_as_by_the_command(stock, tmp_path):
     assert said["label"] == row["label"] == "7"
     assert said["probabilities"] == pytest.approx({str(k): float(row[f"p_{k}"]) for k in range(10)}, abs=1e-5)
     assert np.array_equal(PIL.Image.open(answer), np.full((28, 28), 7))
+
+
+def test_a_ct_bundle_refuses_an_image_that_is_not_in_hounsfield_units(stock, tmp_path):
+    with pytest.raises(requests.HTTPError):
+        stock.infer("omba_unet_qubiq", save(tmp_path / "grey.png", np.eye(64, dtype=np.uint8)))
+    stock.call("GET", "/info/")  # the error is logged after it is answered
+    assert "is not a CT in Hounsfield units" in (stock.folder / "server.log").read_text(encoding="utf-8")
 
 
 def test_weights_that_do_not_fit_give_no_answer(stock):

@@ -29,9 +29,8 @@ def serve(studies: Path, bundles: Sequence[Path], work_dir: Path, host: str, por
             open_bundle(bundle)  # so that weights which do not fit are refused, and never copied
             warn_if_unfinished(bundle)
             partial = first.with_name(".partial")
-            shutil.copytree(
-                bundle, partial, ignore=shutil.ignore_patterns("training", "multirater"), dirs_exist_ok=True
-            )
+            skipped = shutil.ignore_patterns("training", "multirater")
+            shutil.copytree(bundle, partial, ignore=skipped, dirs_exist_ok=True)
             partial.rename(first)
     OutputFolder(work_dir / "app", "label", overwrite=True).publish({"main.py": MAIN})
     command = [sys.executable, "-m", "monailabel.main", "start_server", "--host", host, "--port", str(port)]

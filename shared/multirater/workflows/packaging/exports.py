@@ -36,7 +36,7 @@ class WithNoise(nn.Module):
 
 
 def _onnx(network: nn.Module, image_format: Mapping[str, Any], **inputs: Tensor) -> bytes:
-    shape = ["*", image_format["num_channels"], *image_format["spatial_shape"]]
+    shape: list[Any] = ["*", image_format["num_channels"], *image_format["spatial_shape"]]
     image = torch.zeros(2, *(EXAMPLE_SIDE if size == "*" else size for size in shape[1:]))
     axes = {axis: f"axis{axis}" for axis, size in enumerate(shape) if size == "*"}
     buffer = io.BytesIO()
