@@ -12,7 +12,7 @@ from ..data.checks import listing_faults
 from ..data.fingerprints import CaseFingerprint
 from ..data.layouts.registry import find_cases
 from ..data.mask_set import read_mask_set
-from ..data.seen_images import SeenImages
+from ..data.seen_images import SeenImages, image_key
 from ..data.settings import Structures
 from ..data.splits import select_split
 from ..data.structures import raters_of, structure_names
@@ -64,6 +64,8 @@ def _read_split(run: Run, plan: Plan) -> tuple[str, list[CaseFingerprint], dict[
         )
     images = SeenImages.from_bundle(Path(run["bundle_root"]))
     seen = dict(zip((case.case.name for case in cases), images.splits_of(cases), strict=True)) if images.splits else {}
+    if images.finetuned_on and all(seen.values()) and images.finetuned_on.isdisjoint(map(image_key, cases)):
+        split = split or "all"  # a parent's data, whose validation split did not choose these weights
     by_name = {case.case.name: case for case in _with_saved_splits(cases, seen)}
     split, selected = select_split([case.case for case in by_name.values()], split)
     return split, [by_name[case.name] for case in selected], seen

@@ -81,13 +81,13 @@ def _claim(run: Run, files: Mapping[str, bytes], data: Iterable[bytes | memoryvi
     if is_same and has_weights and not output.overwrite:
         output.update({}, removed=[CHECKPOINT])
         return None
-    if has_weights and not output.overwrite:
-        kind = "a finished bundle" if state.get("finished") else "an unfinished run"
-        raise InputError(f"{output.path} holds {kind} with other settings, data or starting weights. {ADVICE}")
     written = written_in(output.path)
     for path in (output.path / WEIGHTS, output.path / CHECKPOINT):
         if path.exists() and path not in written:
             raise InputError(f"multirater has no record of writing {path}. Move it, or choose another --output_dir.")
+    if has_weights and not output.overwrite:
+        kind = "a finished bundle" if state.get("finished") else "an unfinished run"
+        raise InputError(f"{output.path} holds {kind} with other settings, data or starting weights. {ADVICE}")
     replace(output, overwrite=True).publish(_state_file(signature, finished=False) | dict(files), durable=True)
     return signature
 

@@ -24,6 +24,7 @@ COUNTS = ("epochs", "val_interval", "batch_size", "epoch_size", "epoch_steps", "
 LEAST = dict.fromkeys(COUNTS, 1) | dict.fromkeys(("working_size", "field", "region"), 8)
 BELOW = {"val_fraction": 1, "seed": 2**63, "draws": 10_001, "samples": 10_001, "save_samples": 10_001}
 OPTIONAL_NUMBERS = ("field", "region")
+FRACTIONS = ("val_fraction", "learning_rate")  # a trained bundle may have stored a whole number, such as 0
 TEXT = ("dataset_dir", "output_dir", "split", "points")
 USER_TEXT = (
     *TEXT,
@@ -69,7 +70,7 @@ def check_value(name: str, value: Any, default: Any) -> None:
         except (RuntimeError, AssertionError, TypeError) as error:
             raise InputError(f"--device {value} is not present. Give cpu, or a GPU of this machine.") from error
     is_number = value is not None if name in OPTIONAL_NUMBERS else type(default) in (int, float)
-    kinds = (int, float) if isinstance(default, float) else (int,)
+    kinds = (int, float) if isinstance(default, float) or name in FRACTIONS else (int,)
     least, below = LEAST.get(name, 0), BELOW.get(name, math.inf)
     if is_number and (type(value) not in kinds or not least <= value < below):
         kind = "a number" if float in kinds else "a whole number"

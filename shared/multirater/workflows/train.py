@@ -14,10 +14,10 @@ from ..data.cases import Case
 from ..data.fingerprints import CaseFingerprint, find_spatial_dims
 from ..data.layouts.registry import find_cases
 from ..data.mask_set import MaskSet, read_mask_set
-from ..data.seen_images import SeenImages, image_key
+from ..data.seen_images import SeenImages, check_trained_on, image_key
 from ..data.splits import with_validation
 from ..data.structures import raters_of, values_of
-from ..errors import InputError, listed
+from ..errors import InputError
 from ..io.weights import WEIGHTS, load_tensors
 from ..planning.plan import Plan
 from ..planning.planner import check_rater_count, derive_plan, plan_for_finetuning
@@ -47,12 +47,7 @@ def _check_listing(run: Run, listing: Sequence[Case], spatial_dims: int) -> None
 def _with_splits(run: Run, cases: Sequence[CaseFingerprint], seen: SeenImages) -> list[CaseFingerprint]:
     """Every case with a split. What the starting weights were trained on is never tested or validated on unsaid."""
     known = [case.case for case, split in zip(cases, seen.splits_of(cases), strict=True) if split == "train"]
-    if leaked := [case.name for case in known if case.split == "test"]:
-        raise InputError(
-            f"The weights to fine-tune were trained on the test case(s) {listed(leaked)}. Move them out of that split."
-        )
-    if leaked := [case.name for case in known if case.split == "val"]:
-        logger.warning("The weights to fine-tune were trained on the validation case(s) %s", listed(leaked))
+    check_trained_on(known)
     assigned = with_validation([c.case for c in cases], run["val_fraction"], run["seed"], {c.patient for c in known})
     return [replace(fingerprint, case=case) for fingerprint, case in zip(cases, assigned, strict=True)]
 
@@ -116,5 +111,6 @@ def train_segmenter(run: Run) -> None:
         inherit(network, load_tensors(source / WEIGHTS), parent, plan)
     used = splits["train"] + splits["val"]
     seen = seen.with_images((image_key(case), case.case.split) for case in used)
+    seen = replace(seen, finetuned_on=frozenset(map(image_key, used))) if run["finetune"] else seen
     contents = Contents(plan, network, [case.case for case in data.cases], seen)
     fit(run, bundle_files(run, contents), _content(used, run["train#dataset"], run["validate#dataset"]))

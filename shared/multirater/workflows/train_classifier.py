@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,9 +16,10 @@ from monai.bundle import ComponentLocator
 from monai.utils import instantiate
 
 from ..data import mnist
+from ..data.cases import Case
 from ..data.label_set import LabelSet
 from ..data.layouts.registry import find_labels
-from ..data.seen_images import SeenImages
+from ..data.seen_images import SeenImages, check_trained_on
 from ..data.splits import with_validation
 from ..errors import InputError, raise_faults
 from ..inference.classes import fingerprints
@@ -27,6 +28,7 @@ from ..networks.blocks import folded
 from ..planning.class_plan import ClassPlan, derive_class_plan
 from ..reports.annotators import training_files
 from ..system import processes
+from ..system.workers import attempts
 from ..training.annotated import VotedImages
 from ..training.finetuning import inherit_classifier
 from .fit import check_output, fit
@@ -34,6 +36,17 @@ from .new_bundle import Contents, bundle_files, planned
 from .run import Run
 
 logger = logging.getLogger(__name__)
+
+
+def _known_patients(run: Run, cases: Sequence[Case]) -> set[str]:
+    """Those that the starting weights were trained on. Feature vectors may repeat by chance, and tell nothing."""
+    if not (run["finetune"] and run["plan"].spatial_dims):
+        return set()
+    seen, parent = SeenImages.from_bundle(Path(run["bundle_root"])), replace(run["plan"], assume_hounsfield=True)
+    keys = attempts(lambda case: fingerprints(parent.load(case)[None])[0], cases, "Comparing")
+    known = [case for case, key in zip(cases, keys, strict=True) if seen.splits.get(str(key)) == "train"]
+    check_trained_on(known)
+    return {case.patient for case in known}
 
 
 def _read_labels(run: Run) -> tuple[LabelSet, bool]:
@@ -46,18 +59,20 @@ def _read_labels(run: Run) -> tuple[LabelSet, bool]:
     if simulated := dataset.is_dir() and mnist.holds_mnist(dataset):
         labels = run["crowd"].label(mnist.read_mnist(dataset, "train"))
         logger.info("MNIST has one label per digit, so these annotators are simulated")
+        known = _known_patients(run, labels.cases)
     else:
         if (dataset if dataset.is_dir() else dataset.parent).resolve() == run.path("output_dir").resolve():
             raise InputError(f"{run.path('output_dir')} holds the labels. Choose another --output_dir.")
         labels, faults = find_labels(dataset, run.data_settings).checked(will_split=run["val_fraction"] > 0)
         raise_faults(faults)
+        known = _known_patients(run, labels.cases)
         labels = labels.subset(replace(case, truth=None) for case in labels.cases if case.split != "test")
         for note in labels.notes():
             logger.warning("%s", note)
         labels = labels.labelled()
     if len({annotation.label for case in labels.cases for annotation in case.annotations}) < 2:
         raise InputError(f"{dataset} has labels of only one class to train on. Add images of another.")
-    return labels.subset(with_validation(labels.cases, run["val_fraction"], run["seed"])), simulated
+    return labels.subset(with_validation(labels.cases, run["val_fraction"], run["seed"], known)), simulated
 
 
 def _plan(run: Run, training: LabelSet) -> ClassPlan:
