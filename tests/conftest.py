@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from files import case_folders, train
+from files import TINY, case_folders, train
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +21,13 @@ def phantoms(tmp_path_factory):
 def trained(phantoms, tmp_path_factory):
     """A bundle that has learned the phantoms."""
     return train(phantoms, tmp_path_factory.mktemp("trained") / "mine", epochs=4, epoch_size=320, batch_size=8)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Cases, and a bundle that was trained on them for a moment."""
+    root = tmp_path_factory.mktemp("tiny")
+    return case_folders(root / "data", 3), train(root / "data", root / "mine", **TINY)
 
 
 @pytest.fixture(scope="session")

@@ -7,20 +7,24 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import PIL.Image
+import pytest
 from monai.bundle import run
 from scipy import ndimage
 
 from dicom_files import AFFINE
-from multirater.data.phantoms import phantom
+from multirater.cli import main
+from multirater.data.phantoms import phantom, simulated_masks
 from multirater.inference.accumulator import Tally
 from multirater.inference.prediction import Prediction, Sampling, Voxels
 from multirater.io.boxes import whole
 from multirater.shipped import BUNDLES
-from multirater.data.phantoms import simulated_masks
+from multirater.training.handlers import Checkpoints
 
 QUBIQ, LIDC, PROB = (BUNDLES / name for name in ("omba_unet_qubiq", "omba_unet_lidc", "prob_unet_lidc"))
 LIVER, MNIST = BUNDLES / "omba_unet_liver3d", BUNDLES / "confusion_cnn_mnist"
 QUICK = {"epochs": 1, "epoch_size": 4, "batch_size": 2}
+TINY = {"network_def#channels": [4, 4], "network_def#skip_channels": [4, 4]}
+FROZEN = Path(__file__).parent / "frozen"
 
 
 def save(path, array, affine=None):
@@ -98,13 +102,30 @@ def lidc_slices(root, patients=4, slices=2, size=32, seed=0):
 
 
 def run_bundle(bundle, configs, dataset, output, **settings):
+    """A folder that is None is left out of the command."""
     files = [str(bundle / "configs" / name) for name in configs]
-    run(config_file=files, dataset_dir=str(dataset), output_dir=str(output), logging_file=False, **settings)
-    return Path(output)
+    folders = {name: str(path) for name, path in {"dataset_dir": dataset, "output_dir": output}.items() if path}
+    run(config_file=files, logging_file=False, **folders, **settings)
+    return output and Path(output)
 
 
 def train(dataset, output, bundle=QUBIQ, overlays=(), **settings):
     return run_bundle(bundle, ["train.json", *overlays], dataset, output, **(QUICK | settings))
+
+
+def interrupt(job, *arguments, **settings):
+    """Stop a training job as its second epoch starts."""
+    seed = Checkpoints._seed
+
+    def stop(self, engine):
+        if engine.state.epoch == 2:
+            raise KeyboardInterrupt
+        seed(self, engine)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Checkpoints, "_seed", stop)
+        with pytest.raises(SystemExit, match="Interrupted"):
+            job(*arguments, **settings)
 
 
 def infer(bundle, dataset, output, **settings):
@@ -114,6 +135,16 @@ def infer(bundle, dataset, output, **settings):
 def evaluate(bundle, dataset, output, **settings):
     run_bundle(bundle, ["train.json", "evaluate.json"], dataset, output, **({"draws": 3} | settings))
     return read(output / "metrics.json")
+
+
+def audit(data, output, *options):
+    main(["audit", str(data), "--output_dir", str(output), *options])
+    return output
+
+
+def fuse(data, output, *options):
+    main(["fuse", str(data), "--output_dir", str(output), *options])
+    return output
 
 
 def contents(folder):

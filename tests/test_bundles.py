@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from pathlib import Path
 
 import monai.bundle
 import numpy as np
@@ -11,14 +10,32 @@ import torch
 from monai.data import MetaTensor
 
 import multirater
-from files import LIDC, LIVER, MNIST, PROB, QUBIQ, case_folders, evaluate, infer, lidc_slices, read, rows, save, train
+from files import (
+    FROZEN,
+    LIDC,
+    LIVER,
+    MNIST,
+    PROB,
+    QUBIQ,
+    TINY,
+    abdomen,
+    case_folders,
+    contents,
+    evaluate,
+    infer,
+    lidc_slices,
+    read,
+    rows,
+    save,
+    train,
+)
 from label_files import classify, train_classifier, vector_table
 from multirater.cli import main
 from multirater.errors import InputError
+from multirater.io.weights import load_weights
 
 SHIPPED = pytest.mark.parametrize("bundle", [QUBIQ, LIDC, PROB, LIVER, MNIST], ids=lambda bundle: bundle.name)
-FROZEN = Path(__file__).parent / "frozen" / "format_1"
-TINY = {"network_def#channels": [4, 4], "network_def#skip_channels": [4, 4]}
+FORMAT_1 = FROZEN / "format_1"
 OWN = {
     "plan",
     "network_def",
@@ -91,7 +108,34 @@ def test_the_metadata_fits_the_network(bundle, monkeypatch):
     formats = config(bundle, "metadata")["network_data_format"]
     image = formats["inputs"]["image"]
     output = network(torch.zeros(1, image["num_channels"], *[20] * len(image["spatial_shape"])))
-    assert output.shape[1] == formats["outputs"]["pred"]["num_channels"]
+    pred = formats["outputs"]["pred"]
+    assert output.shape[1] == pred["num_channels"] == len(set(pred["channel_def"].values()))
+    assert list(pred["channel_def"]) == list(map(str, range(output.shape[1])))
+    assert len(image["channel_def"]) == image["num_channels"]
+
+
+def test_the_metadata_names_the_rater_of_each_channel_and_the_structure_of_each_label(trained, phantoms):
+    outputs = config(trained, "metadata")["network_data_format"]["outputs"]
+    assert next(iter(outputs)) == "labels"
+    assert outputs["labels"]["channel_def"] == {"0": "background", "1": "foreground"}
+    model = multirater.load(trained)
+    image, _ = model.plan.prepare(model.read(phantoms / "case0/image.nii.gz"))
+    areas = (model.network(image[None])[0] > 0).sum(dim=(1, 2))
+    smallest_first = [outputs["pred"]["channel_def"][str(index)] for index in areas.argsort().tolist()]
+    assert smallest_first == [f"foreground, rater {name}" for name in ("eroded", "unchanged", "dilated")]
+
+
+def test_the_metadata_orders_channels_as_the_network_does_for_several_structures():
+    model = multirater.load(LIVER)
+    outputs = config(LIVER, "metadata")["network_data_format"]["outputs"]
+    assert list(outputs["labels"]["channel_def"].values()) == ["background", *model.plan.structures]
+    volume, affine = abdomen()
+    image, _ = model.plan.prepare(model.read(MetaTensor(volume, affine=affine)))
+    with torch.no_grad():
+        counts = (model.network(image[None])[0] > 0).sum(dim=(1, 2, 3)).tolist()
+    volumes = dict(zip(outputs["pred"]["channel_def"].values(), counts, strict=True))
+    eroded, unchanged, dilated = (volumes.pop(f"liver, rater {name}") for name in ("eroded", "unchanged", "dilated"))
+    assert max(volumes.values()) < eroded < unchanged < dilated
 
 
 def test_monai_loads_a_trained_bundles_network(trained):
@@ -113,30 +157,34 @@ def test_the_lidc_weights_outline_a_central_ball(bundle, tmp_path):
 def test_bundles_are_found_by_name(capsys):
     main(["path", "omba_unet_qubiq"])
     assert capsys.readouterr().out == f"{QUBIQ}\n"
-    with pytest.raises(InputError, match="expected one of .*omba_unet_lidc.*found 'lidc'"):
+    with pytest.raises(InputError, match=r"\blidc\b.*omba_unet_lidc"):
         multirater.load("lidc")
 
 
 def test_a_bundle_of_format_1_still_predicts_evaluates_and_trains(tmp_path):
     """Never regenerate the frozen bundle: it stands for what users have stored."""
-    folder = infer(FROZEN, FROZEN.parent / "image.nii.gz", tmp_path / "out", amp=False) / "image"
-    expected = read(FROZEN.parent / "probability.nii.gz")
+    folder = infer(FORMAT_1, FROZEN / "image.nii.gz", tmp_path / "out", amp=False) / "image"
+    expected = read(FROZEN / "probability.nii.gz")
     assert np.abs(read(folder / "probability.nii.gz") - expected).sum() < 0.005 * expected.sum()
     data = case_folders(tmp_path / "data")
-    assert evaluate(FROZEN, data, tmp_path / "scores")["qubiq_dice"] == pytest.approx(0.636, abs=0.01)
-    assert multirater.load(train(data, tmp_path / "tuned", FROZEN, finetune=True)).plan.raters[0] == "dilated"
+    assert evaluate(FORMAT_1, data, tmp_path / "scores")["qubiq_dice"] == pytest.approx(0.636, abs=0.01)
+    assert multirater.load(train(data, tmp_path / "tuned", FORMAT_1, finetune=True)).plan.raters[0] == "dilated"
 
 
-def test_an_unfinished_run_of_the_first_release_resumes(tmp_path, caplog):
-    folder = shutil.copytree(FROZEN.with_name("unfinished_1"), tmp_path / "mine")
-    with caplog.at_level("INFO"):
-        train(case_folders(tmp_path / "data"), folder, epochs=2, **TINY)
-    assert "Resuming after epoch 1" in caplog.text
-    assert read(folder / "training/run.json")["finished"]
+def test_an_unfinished_run_of_the_first_release_is_left_alone_and_its_weights_open(tmp_path):
+    folder = shutil.copytree(FROZEN / "unfinished_1", tmp_path / "mine")
+    before = contents(folder)
+    for overwrite in (False, True):
+        with pytest.raises(SystemExit, match=r"mine/models/model.pt.*--output_dir\.$"):
+            train(case_folders(tmp_path / "data"), folder, epochs=2, overwrite=overwrite, **TINY)
+    assert contents(folder) == before
+    network = monai.bundle.ConfigParser(config(folder, "train")).get_parsed_content("network_def")
+    load_weights(network, folder / "models/model.pt")
+    torch.testing.assert_close(network.state_dict(), torch.load(folder / "models/model.pt"))
 
 
 def test_bundles_of_format_2_still_predict_and_train(tmp_path):
-    volumes, classes = FROZEN.with_name("format_2"), FROZEN.with_name("format_2_classes")
+    volumes, classes = FROZEN / "format_2", FROZEN / "format_2_classes"
     data = case_folders(tmp_path / "data", 2, (20, 20, 16))
     assert evaluate(volumes, data, tmp_path / "scores", amp=False, split="all")["qubiq_dice"] == pytest.approx(
         0.828, abs=0.01

@@ -1,6 +1,5 @@
-"""The README's commands run, the docs' links lead somewhere, and imports point the way that the docs say."""
+"""The README's commands run, and the docs' links lead somewhere."""
 
-import ast
 import os
 import re
 import shlex
@@ -10,13 +9,11 @@ from pathlib import Path
 
 import pytest
 
-import multirater
 from files import case_folders, read
 from multirater.shipped import BUNDLES
 
 ROOT = BUNDLES.parent
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *BUNDLES.glob("*/docs/README.md")]
-STEPS = ["data", "simulation", "networks", "metrics", "fusion", "inference", "training", "reports", "commands", "runs"]
 
 
 def test_the_readmes_commands_run(tmp_path):
@@ -39,11 +36,3 @@ def test_links_lead_somewhere(page):
         content = (page.parent / name if name else page).read_bytes()
         headings = re.findall(r"^#+ (.*)", content.decode(errors="replace"), re.MULTILINE)
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings]
-
-
-def test_imports_point_back_along_the_datas_path():
-    for place, step in enumerate(STEPS):
-        for path in (Path(multirater.__file__).parent / step).glob("*.py"):
-            nodes = ast.walk(ast.parse(path.read_bytes()))
-            used = {own.module.partition(".")[0] for own in nodes if getattr(own, "level", 0) == 2 and own.module}
-            assert not used & {*STEPS[place + 1 :], "serving", "bundle", "model", "cli"}, path

@@ -1,15 +1,19 @@
+from dataclasses import replace
+
 import nibabel as nib
 import numpy as np
 import pytest
 import torch
-from multirater.data.survey import survey
 
 from files import save, square, tallied
+from multirater.data.cases import UNNAMED
 from multirater.data.layouts.registry import find_cases
-from multirater.data.splits import with_validation
+from multirater.data.mask_set import read_mask_set
+from multirater.data.settings import DataSettings
 from multirater.errors import InputError
 from multirater.io.image import from_array
-from multirater.planning.plan import Plan, derive_plan
+from multirater.planning.plan import Plan
+from multirater.planning.planner import derive_plan
 
 
 def plan(dims=2, **settings):
@@ -23,7 +27,8 @@ def test_any_storage_order_gives_the_same_input_and_comes_back(seed):
     scan = nib.Nifti1Image(rng.random((7, 9, 5 if dims == 3 else 1)), np.diag([1.0, 2, 3, 1]))
     turned = scan.as_reoriented(np.column_stack([rng.permutation(3), rng.choice([-1, 1], 3)]))
     (expected, _), (tensor, grid) = (
-        plan(dims, window=(0, 1)).prepare(from_array(image.get_fdata(), dims, image.affine)) for image in (scan, turned)
+        plan(dims, window=(0, 1), assume_hounsfield=True).prepare(from_array(image.get_fdata(), dims, image.affine))
+        for image in (scan, turned)
     )
     assert torch.equal(tensor, expected)
     assert np.array_equal(tallied(tensor[None], grid).consensus, turned.get_fdata() > 0.5)
@@ -42,7 +47,7 @@ def test_gain_does_not_matter_and_odd_voxels_stay_finite():
     torch.testing.assert_close(first, second)
     array[0, :2] = np.nan, np.inf
     assert all(plan().prepare(from_array(odd, 2))[0].isfinite().all() for odd in (array, np.ones((20, 20))))
-    with pytest.raises(InputError, match=r"1 channel.*\(20, 20, 1\).*\(20, 20, 4\)"):
+    with pytest.raises(InputError, match=r"4 channel.*\(20, 20, 4\).*\(20, 20, 1\)"):
         plan().prepare(from_array(np.ones((20, 20, 4)), 2))
 
 
@@ -52,7 +57,8 @@ def test_the_plan_is_read_from_the_data(tmp_path, air, window):
     image[2, 2] = 60
     for name, array in {"image": image, "r10": square(4, 8), "r2": square(4, 9)}.items():
         save(tmp_path / "c" / f"{name}.nii", array, np.diag([0.5, 0.5, 1, 1]))
-    cases = survey(with_validation(find_cases(tmp_path), 0.2, 0), 2)
+    cases = read_mask_set(find_cases(tmp_path), DataSettings()).checked()
     expected = Plan(2, 1, {"foreground": ()}, ["r2", "r10"], spacing=[0.5, 0.5], shrink=2, window=window)
+    expected = replace(expected, channel_names=[UNNAMED], ct_channels=window and [0])
     assert derive_plan(cases, working_size=8) == expected
     assert [derive_plan(cases, working_size=16, field=field).field for field in (7, 8)] == [None, 8]

@@ -1,18 +1,13 @@
+import re
 import shutil
 
 import numpy as np
 import pytest
 from scipy import ndimage
 
-from files import case_folders, contents, lidc_slices, read, rows, save, square
+from files import audit, case_folders, contents, lidc_slices, read, rows, save, square
 from label_files import vector_table
-from multirater.cli import main
 from multirater.data.phantoms import phantom
-
-
-def audit(data, output, *options):
-    main(["audit", str(data), "--output_dir", str(output), *options])
-    return output
 
 
 def test_every_problem_is_listed_at_once_and_the_rest_is_still_compared(tmp_path):
@@ -27,20 +22,20 @@ def test_every_problem_is_listed_at_once_and_the_rest_is_still_compared(tmp_path
     shutil.move(data / "train/case6", data / "test/case6")
     for case in ("train/case5", "test/case6"):
         (data / case / "patient.txt").write_text("<b>p")
-    with pytest.raises(SystemExit, match=r"found 6 fault\(s\)"):
+    with pytest.raises(SystemExit, match=r" 6 fault\(s\)"):
         audit(data, tmp_path / "out")
     problems = "\n".join(f"{row['kind']} {row['problem']}" for row in rows(tmp_path / "out/problems.csv"))
     for expected in (
-        "fault patient <b>p: expected one split",
-        "fault case train/case0, rater dilated",
-        "spacing [2.0, 1.0, 1.0]",
-        "only rater eroded uses 7",
-        "fault case train/case3",
-        "found that of test/copy, in another split",
-        "note No mask at all in 1 case(s), which are left out: train/bare",
-        "note Rater dilated has no mask of foreground in 1 case(s), and so no vote: train/case2",
+        "fault .*<b>p.*two splits",
+        "fault .*train/case0, rater dilated",
+        r"fault .*train/case0, rater eroded.*spacing \[2.0, 1.0, 1.0\]",
+        r"fault (?=.*eroded).*\b7\b",
+        "fault .*train/case3",
+        "fault .*two splits(?=.*test/copy).*train/case4",
+        "note .*left out.*train/bare",
+        "note .*dilated.*no vote.*train/case2",
     ):
-        assert expected in problems
+        assert re.search(expected, problems), problems
     assert len(rows(tmp_path / "out/cases.csv")) == 7
     assert "<b>p" not in (tmp_path / "out/report.html").read_text(encoding="utf-8")
 
@@ -108,4 +103,4 @@ def test_a_table_of_labels(tmp_path):
 def test_a_misspelt_option_names_the_nearest(tmp_path, capsys):
     with pytest.raises(SystemExit):
         audit(tmp_path, tmp_path, "--ratres", "named")
-    assert capsys.readouterr().err.splitlines()[-1].endswith("the nearest is --raters")
+    assert capsys.readouterr().err.splitlines()[-1].count("--raters") == 1

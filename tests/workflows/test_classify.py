@@ -90,7 +90,7 @@ def test_a_few_trusted_labels_fix_a_crowd_that_is_mostly_wrong(tmp_path):
         [1, 0.25, 0.25, 0.25], abs=0.08
     )
     assert "skill was given" not in (helped / "report.html").read_text(encoding="utf-8")
-    with pytest.raises(SystemExit, match="--priors: expected one of the raters a, b, c, expert, found 'export'"):
+    with pytest.raises(SystemExit, match="--priors(?=.*export).*a, b, c, expert"):
         train_classifier(table, tmp_path / "z", priors={"export": 0.99})
 
 
@@ -98,7 +98,7 @@ def test_predictions_agree_with_python_and_go_on_past_a_faulty_file(learned, tab
     for name in ("300.npy", "301.npy"):
         shutil.copy(table.with_name(name), tmp_path)
     np.save(tmp_path / "short.npy", np.ones(5))
-    with pytest.raises(SystemExit, match=r"short.npy: expected 6 features, found 5 \(1 of 3 failed\)"):
+    with pytest.raises(SystemExit, match=r"short.npy.* 5 features.* 6\b"):
         classify(learned, tmp_path, tmp_path / "out")
     assert len(rows(tmp_path / "out/predictions.csv")) == 2
     np.save(tmp_path / "short.npy", np.ones(6))
@@ -206,7 +206,7 @@ def test_digits_as_pictures_equal_those_of_the_idx_files(tmp_path):
 
 def test_a_download_is_checked(tmp_path, monkeypatch):
     mirror = idx_folder(tmp_path / "mirror")
-    with pytest.raises(InputError, match="expected the SHA-256 0fa7898d"):
+    with pytest.raises(InputError, match="SHA-256.* 0fa7898d"):
         mnist.download(tmp_path / "mine", mirror.as_uri())
     assert not (tmp_path / "mine").exists()
     monkeypatch.setattr(

@@ -131,6 +131,6 @@ def test_headers_past_the_limit_are_refused_under_a_cap_on_memory(tmp_path):
     )
     assert (
         done.returncode,
-        done.stderr.count("a header that claims (30000, 30000, 30000"),
+        done.stderr.count("(30000, 30000, 30000"),
         "Traceback" in done.stderr,
     ) == (1, 3, False)

@@ -1,19 +1,12 @@
 import nibabel as nib
 import numpy as np
 import pytest
-from multirater.data.label_tables import read_labelling
 
 from dicom_files import AFFINE
-from files import case_folders, contents, infer, read, rows, save, square
+from files import case_folders, contents, fuse, infer, read, rows, save, square
 from label_files import train_classifier
-from multirater.cli import main
-from multirater.data.layouts.registry import find_cases
+from multirater.data.layouts.registry import find_cases, find_labels
 from multirater.fusion import staple
-
-
-def fuse(data, output, *options):
-    main(["fuse", str(data), "--output_dir", str(output), *options])
-    return output
 
 
 def one_case(folder, **masks):
@@ -53,16 +46,16 @@ def test_a_tie_between_labels_is_never_a_new_label(tmp_path, method):
 def test_a_faulty_case_is_named_and_the_rest_are_fused(tmp_path):
     data = case_folders(tmp_path / "data", 2)
     (data / "case0/eroded.nii.gz").write_bytes(b"cut")
-    with pytest.raises(SystemExit, match="case case0, rater eroded"):
+    with pytest.raises(SystemExit, match="case0, rater eroded"):
         fuse(data, tmp_path / "out")
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["case1"]
+    assert [path.name for path in (tmp_path / "out").glob("[!.]*")] == ["case1"]
 
 
 def test_a_table_keeps_its_names(tmp_path):
     (tmp_path / "labels.csv").write_text("image,a,b,c\n=1+1,-2,-2,5\n007,5,,\ntied,5,-2,\nnobody,,,\n")
     out = fuse(tmp_path / "labels.csv", tmp_path / "out", "--method", "vote")
     assert [list(row.values()) for row in rows(out / "labels.csv")] == [["007", "5"], ["'=1+1", "-2"], ["tied", "-2"]]
-    with pytest.raises(SystemExit, match="found staple, which is for masks"):
+    with pytest.raises(SystemExit, match="staple.*for masks"):
         fuse(tmp_path / "labels.csv", tmp_path / "out", "--method", "staple")
 
 
@@ -72,15 +65,15 @@ def test_outputs_never_replace_inputs_or_pass_for_them(trained, tmp_path):
     (data / "case0/eroded.nii.gz").rename(data / "case0/consensus.nii.gz")
     before = contents(tmp_path)
     for job, message in (
-        (lambda: fuse(table, tmp_path, "--overwrite"), "labels.csv: expected an output of another name"),
-        (lambda: train_classifier(table, tmp_path, overwrite=True), "found the labels"),
-        (lambda: fuse(data, data), "case0: expected a folder for outputs, found consensus.nii.gz"),
-        (lambda: infer(trained, data, data, overwrite=True), "case0: expected a folder for outputs"),
+        (lambda: fuse(table, tmp_path, "--overwrite"), "labels.csv.* input"),
+        (lambda: train_classifier(table, tmp_path, overwrite=True), "the labels.*--output_dir"),
+        (lambda: fuse(data, data), "case0 .*consensus.nii.gz.*--output_dir"),
+        (lambda: infer(trained, data, data, overwrite=True), "case0 .*--output_dir"),
     ):
         with pytest.raises(SystemExit, match=message):
             job()
     assert contents(tmp_path) == before
-    assert read_labelling(table).raters == ["a", "b"]
+    assert find_labels(table).raters == ["a", "b"]
     cases = find_cases(data)
     infer(trained, data, fuse(data, data / "fused").with_name("predicted"))
     assert find_cases(data) == cases

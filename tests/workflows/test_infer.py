@@ -26,7 +26,7 @@ def test_outputs_lie_on_the_inputs_grid_and_agree_with_python(trained, tmp_path)
     path = save(tmp_path / "scan.nii.gz", image, affine)
     folder = infer(trained, path, tmp_path / "out", save_samples=5, draws=50) / "scan"
     names = [*MAPS, "rater_dilated", "rater_eroded", "rater_unchanged", "samples"]
-    assert {path.name for path in folder.iterdir()} == {f"{name}.nii.gz" for name in names} | {
+    assert {path.name for path in folder.glob("[!.]*")} == {f"{name}.nii.gz" for name in names} | {
         "summary.json",
         "sample_bits.npz",
     }
@@ -51,7 +51,7 @@ def test_arrays_pictures_and_flipped_files_give_the_same_prediction(trained, pha
         assert np.array_equal(model.predict(source).probability, expected)
     flipped = save(tmp_path / "i.nii", image[::-1], np.diag([-1, 1, 1, 1]))
     assert np.array_equal(model.predict(flipped).probability[::-1], expected)
-    with pytest.raises(InputError, match=r"2D.*\(32, 32, 32\)"):
+    with pytest.raises(InputError, match=r"\(32, 32, 32\).*2D"):
         model.predict(np.zeros((32, 32, 32)))
 
 
@@ -59,7 +59,7 @@ def test_a_damaged_file_is_named_and_the_rest_are_finished(trained, tmp_path):
     data = case_folders(tmp_path / "data", count=3)
     whole = infer(trained, data, tmp_path / "whole")
     (data / "case0/image.nii.gz").write_bytes(b"\x1f\x8b")
-    with pytest.raises(SystemExit, match=r"case0/image.nii.gz.*1 of 3 cases failed"):
+    with pytest.raises(SystemExit, match=r"1 of 3 cases.*case0/image.nii.gz"):
         infer(trained, data, tmp_path / "out")
     assert contents(tmp_path / "out") == {k: v for k, v in contents(whole).items() if k.parts[0] != "case0"}
 
@@ -78,13 +78,13 @@ def test_earlier_results_are_replaced_only_when_asked(trained, phantoms, tmp_pat
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"drawz": 3}, "--drawz.*nearest is --draws"),
-        ({"draws": 0}, "--draws: expected a whole number of at least 1"),
+        ({"drawz": 3}, "--drawz.*--draws"),
+        ({"draws": 0}, "--draws.* 0.*at least 1"),
         ({"draws": "many"}, "--draws.*'many'"),
-        ({"overwrite": "maybe"}, "--overwrite: expected True or False"),
+        ({"overwrite": "maybe"}, "--overwrite.*maybe.*True or False"),
         ({"device": "gpu"}, "--device"),
         ({"network_def#chanels": [4]}, "chanels"),
-        ({"network_def#attention": "false"}, "model.pt: expected weights that fit"),
+        ({"network_def#attention": "false"}, "model.pt.*network_def"),
     ],
 )
 def test_wrong_settings_are_named(trained, phantoms, tmp_path, settings, message):
@@ -95,11 +95,11 @@ def test_wrong_settings_are_named(trained, phantoms, tmp_path, settings, message
 def test_pickled_code_and_later_formats_are_refused(trained, phantoms, tmp_path):
     bundle = shutil.copytree(trained, tmp_path / "copy")
     torch.save(torch.nn.Linear(1, 1), bundle / "models/model.pt")
-    with pytest.raises(SystemExit, match="expected weights only"):
+    with pytest.raises(SystemExit, match="model.pt.*weights only"):
         infer(bundle, phantoms, tmp_path / "out")
     metadata = bundle / "configs/metadata.json"
     metadata.write_text(json.dumps(read(metadata) | {"format_version": 99}))
-    with pytest.raises(SystemExit, match="copy: expected a format_version of at most 2, found 99"):
+    with pytest.raises(SystemExit, match="copy.*format_version 99.* 3\\b"):
         infer(bundle, phantoms, tmp_path / "out")
 
 
@@ -111,7 +111,8 @@ def test_the_real_command_keeps_paths_as_typed_and_ends_on_one_line(trained, tmp
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
-    assert done.stderr.splitlines()[-1].startswith(f"error: {tmp_path}/2024_01/case1/image.nii.gz: expected")
+    assert done.stderr.splitlines()[-1].startswith("error: ")
+    assert f"{tmp_path}/2024_01/case1/image.nii.gz" in done.stderr.splitlines()[-1]
     assert (tmp_path / "$run#2/case0/consensus.nii.gz").exists()
 
 
@@ -138,5 +139,5 @@ def test_evaluation_finds_the_saved_split_and_flags_what_training_saw(trained, p
     assert len(everything["trained_on"]) == 16
     low, high = everything["intervals"]["ged"]
     assert low < everything["ged"] < high
-    with pytest.raises(SystemExit, match="split: expected one of .*'val'.*found 'test'"):
+    with pytest.raises(SystemExit, match="--split test.*train, val"):
         evaluate(trained, phantoms, tmp_path / "none", split="test")

@@ -93,7 +93,7 @@ def test_a_fault_in_one_process_is_named_and_the_other_cases_are_finished(traine
     data = case_folders(tmp_path / "data", 4)
     (data / "case1/image.nii.gz").write_bytes(b"cut")
     done = shared_run(trained, ["inference.json", "multi_gpu_train.json"], data, tmp_path / "out")
-    assert (done.returncode > 0, "(1 of 4 cases failed)" in done.stderr) == (True, True)
+    assert (done.returncode > 0, "1 of 4 cases" in done.stderr) == (True, True)
     assert sorted(path.parent.name for path in (tmp_path / "out").glob("*/summary.json")) == ["case0", "case2", "case3"]
 
 

@@ -28,14 +28,14 @@ def test_the_command_keeps_image_geometry_values_and_split(tmp_path, shape):
     main(["simulate", str(tmp_path / "list.csv"), "--output_dir", str(tmp_path / "out")])
     (case,) = find_cases(tmp_path / "out")
     assert (case.patient, case.split) == ("p", "val")
-    assert np.array_equal(read(case.images[0]), labels * 1.5)
-    tumours = {mask.rater: (read(mask.path) == 2).sum() * 256 // labels.size for mask in case.masks}
+    assert np.array_equal(read(case.path), labels * 1.5)
+    tumours = {mask.rater: (read(mask.mask) == 2).sum() * 256 // labels.size for mask in case.annotations}
     assert tumours == {"eroded": 4, "unchanged": 16, "dilated": 32}
 
 
 def test_data_with_several_raters_needs_a_choice(tmp_path):
     command = ["simulate", str(lidc_slices(tmp_path / "data", patients=1)), "--output_dir", str(tmp_path / "out")]
-    with pytest.raises(SystemExit, match="choose one with --rater"):
+    with pytest.raises(SystemExit, match="mask-0, mask-1.*--rater"):
         main(command)
     main([*command, "--rater", "mask-0"])
-    assert [(case.patient, len(case.masks)) for case in find_cases(tmp_path / "out")] == [("patient0", 3)] * 2
+    assert [(case.patient, len(case.annotations)) for case in find_cases(tmp_path / "out")] == [("patient0", 3)] * 2

@@ -15,6 +15,7 @@ from files import (
     contents,
     evaluate,
     infer,
+    interrupt,
     lidc_slices,
     read,
     run_bundle,
@@ -24,27 +25,11 @@ from files import (
 )
 from multirater.metrics import similarity
 from multirater.system.files import exclusive
-from multirater.training.handlers import Checkpoints
 
 
 def same_weights(first, second):
     first, second = (torch.load(bundle / "models/model.pt") for bundle in (first, second))
     return all(torch.equal(first[name], second[name]) for name in first)
-
-
-def interrupt(monkeypatch, *arguments, **settings):
-    """Stop a training run as its second epoch starts."""
-    seed = Checkpoints._seed
-
-    def stop(self, engine):
-        if engine.state.epoch == 2:
-            raise KeyboardInterrupt
-        seed(self, engine)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Checkpoints, "_seed", stop)
-        with pytest.raises(SystemExit, match="Interrupted"):
-            train(*arguments, **settings)
 
 
 @pytest.fixture
@@ -94,10 +79,10 @@ def test_renaming_anonymous_raters_changes_nothing(data, tmp_path):
     assert same_weights(first, second)
 
 
-def test_a_resumed_run_ends_as_an_unbroken_one(data, tmp_path, monkeypatch):
+def test_a_resumed_run_ends_as_an_unbroken_one(data, tmp_path):
     settings = {"epochs": 3, "val_fraction": 0}
     unbroken = train(data, tmp_path / "unbroken", **settings)
-    interrupt(monkeypatch, data, tmp_path / "resumed", **settings)
+    interrupt(train, data, tmp_path / "resumed", **settings)
     assert not same_weights(unbroken, tmp_path / "resumed")
     with pytest.raises(SystemExit, match="an unfinished run with other settings"):
         train(data, tmp_path / "resumed", seed=1, **settings)
@@ -106,17 +91,17 @@ def test_a_resumed_run_ends_as_an_unbroken_one(data, tmp_path, monkeypatch):
 
 def test_resuming_remembers_the_best_score(data, tmp_path, monkeypatch):
     monkeypatch.setattr("multirater.training.validation.generalized_energy_distance", lambda *_: 0.1)
-    interrupt(monkeypatch, data, tmp_path / "mine", epochs=2)
+    interrupt(train, data, tmp_path / "mine", epochs=2)
     best = shutil.copytree(tmp_path / "mine", tmp_path / "best")
     monkeypatch.setattr("multirater.training.validation.generalized_energy_distance", lambda *_: 0.2)
     assert same_weights(train(data, tmp_path / "mine", epochs=2), best)
 
 
 def test_a_nan_loss_stops_the_run_and_keeps_the_weights(data, tmp_path, monkeypatch):
-    interrupt(monkeypatch, data, tmp_path / "mine", epochs=2)
+    interrupt(train, data, tmp_path / "mine", epochs=2)
     good = shutil.copytree(tmp_path / "mine", tmp_path / "good")
     monkeypatch.setattr("multirater.losses.segmentation.DICE", lambda logits, _: logits.sum() * np.nan)
-    with pytest.raises(SystemExit, match="found NaN or infinity in epoch 2"):
+    with pytest.raises(SystemExit, match="NaN.* epoch 2"):
         train(data, tmp_path / "mine", epochs=2)
     assert same_weights(tmp_path / "mine", good)
 
@@ -129,7 +114,7 @@ def test_nothing_is_overwritten_unasked(data, tmp_path):
         train(data, bundle, seed=1)
     with pytest.raises(SystemExit, match="the bundle that is being run"):
         train(data, bundle, bundle=bundle, overwrite=True)
-    with pytest.raises(SystemExit, match="expected an empty folder.*found case0"):
+    with pytest.raises(SystemExit, match="data .*empty.*case0"):
         train(data, data)
     with exclusive(bundle), pytest.raises(SystemExit, match="in use"):
         train(data, bundle, overwrite=True)
@@ -141,7 +126,7 @@ def test_raters_may_be_missing_and_cases_unlabelled(data, tmp_path, caplog):
     for name in ("case0/eroded", "case1/eroded", "case1/dilated", "case2/eroded", "case2/dilated", "case2/unchanged"):
         (data / f"{name}.nii.gz").unlink()
     bundle = train(data, tmp_path / "mine", val_fraction=0)
-    assert "no mask: case2" in caplog.text
+    assert any("left out" in line and "case2" in line for line in caplog.messages)
     assert read(bundle / "configs/metadata.json")["plan"]["raters"] == ["dilated", "eroded", "unchanged"]
 
 
@@ -150,12 +135,12 @@ def test_a_validation_case_by_strangers_is_left_out(tmp_path, caplog):
     for mask in case_folders(tmp_path / "data/val", count=1, seed=1).glob("*/[!i]*"):
         mask.rename(mask.with_name(f"other_{mask.name}"))
     assert (train(tmp_path / "data", tmp_path / "mine") / "models/model.pt").exists()
-    assert "these raters and structures: val/case0" in caplog.text
+    assert any("left out" in line and "val/case0" in line for line in caplog.messages)
 
 
 def test_a_damaged_file_stops_training_before_it_starts(data, tmp_path):
     (data / "case2/eroded.nii.gz").write_bytes(b"")
-    with pytest.raises(SystemExit, match="case case2, rater eroded"):
+    with pytest.raises(SystemExit, match="case2, rater eroded"):
         train(data, tmp_path / "mine")
     assert not (tmp_path / "mine").exists()
 
@@ -261,11 +246,11 @@ def test_the_paper_overlays_train_the_papers_widths(bundle, decoders, tmp_path):
 
 
 def test_the_wrong_bundle_or_half_of_the_configs_is_named(data, tmp_path):
-    with pytest.raises(SystemExit, match="expected 3D data, found 2D in case case0; start from omba_unet_qubiq"):
+    with pytest.raises(SystemExit, match="case0.* 2D.* 3D.*omba_unet_qubiq"):
         train(data, tmp_path / "a", LIVER)
-    with pytest.raises(SystemExit, match="expected 2D data, found 3D in case case0; start from omba_unet_liver3d"):
+    with pytest.raises(SystemExit, match="case0.* 3D.* 2D.*omba_unet_liver3d"):
         train(case_folders(tmp_path / "volumes", 2, (16, 16, 8)), tmp_path / "b")
-    with pytest.raises(SystemExit, match="--config_file: expected .*train.json'.*evaluate.json'"):
+    with pytest.raises(SystemExit, match="--config_file.*train.json'.*evaluate.json'"):
         run_bundle(QUBIQ, ["evaluate.json"], data, tmp_path / "c")
 
 
@@ -279,9 +264,7 @@ def test_the_last_epoch_is_validated_whatever_the_interval(data, tmp_path, caplo
     ]
 
 
-@pytest.mark.parametrize(
-    ("cases", "message"), [(1, "case 0: expected at most 256 raters"), (300, "pass --raters anonymous")]
-)
+@pytest.mark.parametrize(("cases", "message"), [(1, "300 raters.* 256"), (300, "--raters anonymous")])
 def test_too_many_raters_are_refused_before_any_file_is_read(tmp_path, cases, message):
     lines = [f"{k % cases},{k % cases}.png,rater{k},{k}_mask.png" for k in range(300)]
     (tmp_path / "list.csv").write_text("\n".join(["case,image,rater,mask", *lines]))

@@ -8,16 +8,15 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
-from multirater.data.labels import read_label_file
 from scipy import ndimage
 
 import multirater
 from dicom_files import AFFINE, write_series
 from files import LIDC, LIVER, abdomen, contents, dice, evaluate, infer, lidc_slices, read, save, train
-from multirater.data.cases import MaskFile
-from multirater.data.phantoms import phantom
+from multirater.data.cases import Annotation
+from multirater.data.masks import read_mask
+from multirater.data.phantoms import phantom, simulated_masks
 from multirater.training import cache
-from multirater.data.phantoms import simulated_masks
 from results.nodules import point_rows
 
 SMALL = {
@@ -106,13 +105,13 @@ def test_segmentations_for_slicer_and_dicom_read_back_voxel_for_voxel(tmp_path):
     assert masks.any(axis=(0, 1, 2)).all()
     assert np.array_equal(found[0].transpose(2, 1, 0, 3), masks)
     assert np.abs(found[1][..., 0].T - read(folder / "probability.nii.gz")).max() < 0.501 / 255
-    labels = read_label_file(MaskFile(folder / "segments.dcm", "us"), multirater.load(LIVER).read(tmp_path / "scan"))
+    labels = read_mask(Annotation("us", folder / "segments.dcm"), multirater.load(LIVER).read(tmp_path / "scan"))
     assert [np.array_equal(own.voxels, masks[*own.box, k]) for k, own in enumerate(labels)] == [True] * 4
 
     before = contents(folder)
     infer(LIVER, tmp_path / "scan", tmp_path / "out", dicom_seg=True)
     assert contents(folder) == before
-    with pytest.raises(SystemExit, match="expected DICOM, for --dicom_seg to refer to"):
+    with pytest.raises(SystemExit, match="DICOM-SEG.*consensus.nii.gz"):
         infer(LIVER, folder / "consensus.nii.gz", tmp_path / "other", dicom_seg=True)
 
 
@@ -179,11 +178,11 @@ def test_points_find_their_nodules_and_stop_where_they_end(chest, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("x,y,z\n1,2,3", "expected the columns l,p,s or r,a,s"),
-        ("r,a,s\n30,62,20", "line 2: expected a position inside"),
-        ("l,p,s\n30,62,", "line 2: expected three numbers"),
-        ("l,p,s,case\n30,62,20,other", "expected under case one of ct, found other"),
-        ("l,p,s\n", "expected at least one point"),
+        ("x,y,z\n1,2,3", "points.csv.*l, ?p, ?s.*r, ?a, ?s"),
+        ("r,a,s\n30,62,20", "line 2.*outside"),
+        ("l,p,s\n30,62,", "line 2.*three numbers"),
+        ("l,p,s,case\n30,62,20,other", "line 2.* other\\b.* ct\\b"),
+        ("l,p,s\n", "points.csv.*at least one"),
     ],
 )
 def test_wrong_points_are_named(chest, tmp_path, text, message):
@@ -193,7 +192,7 @@ def test_wrong_points_are_named(chest, tmp_path, text, message):
 
 
 def test_a_volume_for_a_2d_bundle_is_refused_with_both_shapes(chest, tmp_path):
-    with pytest.raises(SystemExit, match=r"expected a 2D image of shape \(x, y\), found shape \(170, 150, 24\)"):
+    with pytest.raises(SystemExit, match=r"\(170, 150, 24\).*2D.*\(x, y\)"):
         infer(LIDC, chest[0], tmp_path)
 
 
