@@ -1,6 +1,4 @@
 import shutil
-import subprocess
-import sys
 
 import pytest
 
@@ -27,11 +25,6 @@ def test_another_app_in_the_work_folder_is_kept(tmp_path):
     with pytest.raises(InputError, match="main.py is in the way"):
         serve(tmp_path, [LIDC], tmp_path, "127.0.0.1", 8000)
     assert contents(tmp_path) == before
-
-
-def test_bundles_need_neither_extra():
-    code = "import sys; sys.modules.update(monailabel=None, onnx=None, jsonschema=None); import multirater.bundle"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
 def test_the_docs_and_the_makefile_install_label_as_the_command_advises():

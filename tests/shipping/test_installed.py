@@ -20,7 +20,7 @@ from multirater.shipped import BUNDLES, shipped_names
 
 pytestmark = pytest.mark.slow
 ROOT = BUNDLES.parent
-CLEAN = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+CLEAN = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")}
 
 
 def run(*command, folder=None):

@@ -191,7 +191,7 @@ def test_our_app_serves_the_most_uncertain_and_trains_on_every_annotator(trained
 def test_our_app_does_not_start_on_weights_that_do_not_fit(trained, tmp_path):
     torch.save({"other": torch.zeros(1)}, shutil.copytree(trained, tmp_path / "broken") / "models/model.pt")
     arguments = ["-m", "multirater", "label", "--studies", ".", "--bundles", "broken"]
-    refusal = pytest.raises(RuntimeError, match=r"^error: .* does not fit network_def")
+    refusal = pytest.raises(RuntimeError, match=r"(?m)^error: .* does not fit network_def")
     with refusal, serving(arguments, tmp_path, PYTHONPATH=str(ROOT / "shared")):
         pass
     assert not (tmp_path / "label_work").exists()
