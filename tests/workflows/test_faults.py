@@ -17,6 +17,7 @@ import torch
 
 from files import QUBIQ, case_folders, contents, infer, train
 from multirater.inference import engine
+from multirater.system.outputs import RECORD
 
 pytestmark = pytest.mark.slow
 TINY = {"network_def#channels": [8, 8], "network_def#skip_channels": [8, 8], "epochs": 8}
@@ -78,7 +79,7 @@ def test_after_a_kill_at_any_moment_all_files_are_whole_and_the_same_command_fin
         assert_whole(out, finished)
         assert status(started(again)) == 0
         assert kept(out) == finished
-        assert not list(out.rglob(".*"))
+        assert {path.name for path in out.rglob(".*")} == {RECORD}
     assert midway >= 3
 
 

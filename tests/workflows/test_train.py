@@ -204,7 +204,7 @@ def test_the_qubiq_presets_train_on_files_of_the_real_shapes(preset, tmp_path):
         mask = np.zeros(shape if shape[-1] == 1 else shape[:2], np.uint8)
         mask[:200, :200].flat = square(50, 120, size=200).flat
         case = data / "Training" / f"case{index}"
-        save(case / "image.nii.gz", np.broadcast_to(np.arange(shape[0], dtype=np.int16), shape[::-1]).T)
+        save(case / "image.nii.gz", np.broadcast_to(np.arange(shape[0], dtype=np.int16) - 200, shape[::-1]).T)
         for task, rater in np.ndindex(tasks, raters - index):
             save(case / f"task{task + 1:02}_seg{rater + 1:02}.nii.gz", mask * (rater > 0))
     bundle = train(data, tmp_path / "mine", overlays=[f"{preset}.yaml"], val_fraction=0, epoch_size=1)

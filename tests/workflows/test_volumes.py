@@ -111,8 +111,8 @@ def test_segmentations_for_slicer_and_dicom_read_back_voxel_for_voxel(tmp_path):
     before = contents(folder)
     infer(LIVER, tmp_path / "scan", tmp_path / "out", dicom_seg=True)
     assert contents(folder) == before
-    with pytest.raises(SystemExit, match="DICOM-SEG.*consensus.nii.gz"):
-        infer(LIVER, folder / "consensus.nii.gz", tmp_path / "other", dicom_seg=True)
+    with pytest.raises(SystemExit, match="DICOM-SEG.*scan.nii"):
+        infer(LIVER, save(tmp_path / "scan.nii", *abdomen()), tmp_path / "other", dicom_seg=True)
 
 
 def assert_as_exact(scan, **options):
