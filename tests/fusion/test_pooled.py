@@ -1,4 +1,5 @@
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -21,6 +22,14 @@ def crowd(seed, items, raters, classes, per_item, skills=(0.8, 0.8), imbalance=0
     return Votes(item, rater, label % classes, items, raters, classes), truth
 
 
+def misled(votes, truth, items, labels):
+    """The votes, after a share of the items has drawn a share of all raters' labels to one wrong class."""
+    rng = np.random.default_rng(100)
+    wrong = (truth + rng.integers(1, votes.classes, votes.items)) % votes.classes
+    drawn = (rng.random(votes.items) < items)[votes.item] & (rng.random(len(votes.item)) < labels)
+    return replace(votes, label=np.where(drawn, wrong[votes.item], votes.label))
+
+
 def accuracy(scores, truth):
     """A tie counts as a fair draw."""
     best = scores == scores.max(axis=1, keepdims=True)
@@ -37,7 +46,24 @@ def gain(*shape, **kind):
     "shape", [(1000, 100, 50, 3), (1000, 300, 10, 3), (1000, 3, 2, 3), (1000, 5, 5, 5), (1000, 10, 3, 2), (40, 3, 3, 3)]
 )
 def test_equal_raters_are_fused_as_well_as_by_the_vote(shape, kind):
-    assert gain(*shape, **kind) > -0.005
+    is_often_tied = shape[3] == 2  # breaking those ties at random has a standard deviation of 0.006
+    assert gain(*shape, **kind) > (-0.015 if is_often_tied else -0.005)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("skills", [(0.95, 0.95), (0.75, 0.99)], ids=["equal", "unequal"])
+@pytest.mark.parametrize("shape", [(2000, 10, 2, 9), (2000, 5, 2, 5), (2000, 30, 3, 9), (2000, 100, 5, 7)], ids=str)
+def test_misleading_items_are_not_taken_for_a_rare_class(shape, skills, seed):
+    votes, truth = crowd(seed, *shape, skills=skills, imbalance=4)
+    votes = misled(votes, truth, items=0.3, labels=0.45)
+    assert accuracy(pooled_fusion(votes).posterior, truth) > accuracy(votes.counts, truth) - 0.005
+
+
+def test_a_class_that_all_raters_favour_does_not_overrule_majorities():
+    votes, truth = crowd(0, 2000, 5, 2, 5, skills=(0.65, 0.65))
+    favoured = np.random.default_rng(1).random(len(votes.item)) < 0.25
+    votes = replace(votes, label=np.where(favoured, 0, votes.label))
+    assert accuracy(pooled_fusion(votes).posterior, truth) > accuracy(votes.counts, truth) - 0.005
 
 
 @pytest.mark.parametrize(
@@ -75,6 +101,11 @@ def test_a_sparse_table_of_right_votes_misleads_only_plain_dawid_skene():
 def test_the_vote_stands_where_raters_cannot_be_told_apart(shape):
     votes, _ = crowd(0, *shape, skills=(0.5, 0.95), confused=0.3)
     np.testing.assert_allclose(pooled_fusion(votes).posterior, votes.counts / shape[3], atol=1e-9)
+
+
+def test_the_vote_stands_where_the_crowd_is_near_chance():
+    votes, _ = crowd(0, 2000, 10, 2, 6, skills=(0.45, 0.75))
+    np.testing.assert_allclose(pooled_fusion(votes).posterior, votes.counts / 6, atol=1e-9)
 
 
 def test_the_matrices_show_a_raters_confusion():

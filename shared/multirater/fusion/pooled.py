@@ -4,19 +4,17 @@ A rater's matrix is shrunk towards the crowd's, tilted by that rater's one skill
 mean, and the crowd's matrix towards evenly spread errors. The strengths are those that best predict held-out votes,
 and no item is judged by counts that it contributed to.
 
-An item is of a class that somebody gave it, or else it is too hard, and its votes are guesses. Without that state, hard
-items would pass for a rare class. So unanimous labels stand, and an iteration's cost does not grow with the classes.
+An item is of a class that somebody gave it, so unanimous labels stand, or else it is too hard, and votes are guesses.
+Hard items can still pass for a rare class. Random errors make classes look more even than they are, so a fit that evens
+them out further is distrusted, and the vote stands. It also stands with two raters or few items. A class may look
+common only because raters favour it, so the classes' shares help to fit the raters, but in the result only break ties.
 """
 
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from scipy.special import chdtri
 
 from ..data.votes import Votes
 from .em import FLOOR, Fused, confusions, normalised
@@ -26,6 +24,10 @@ EVIDENCE = 8.0  # nats of held-out likelihood that less than complete pooling mu
 HELD_OUT = 20_000  # votes, roughly, that choose the strengths
 MOST_HARD = 0.2  # of the items; with few votes an item, the likelihood cannot tell hard items from poor raters
 FEWEST_ITEMS = 30  # below this, the vote stands
+MOST_FLATTENING = 0.003  # by which the share of an item's class, as the vote has it, may fall on average
+LEAST_SKILL = 0.4  # the crowd's accuracy, from chance (0) to perfect (1), below which the vote stands
+TIE_BREAK = 0.001  # nats for a class that has all the items
+ARGMAX = 1e9  # scores times this give a posterior that is all on the best candidates
 STEPS = 20  # of expectation-maximisation
 RETUNED = (1, 6, 11)  # the steps before which the strengths are chosen
 
@@ -38,8 +40,7 @@ class Strengths(NamedTuple):
     rater: float = STRENGTHS[0]
 
 
-@dataclass(frozen=True, eq=False)
-class Counts:
+class Counts(NamedTuple):
     """Expected counts from the other items, for some pairs of a vote and a true class."""
 
     agrees: np.ndarray
@@ -52,9 +53,6 @@ class Counts:
     rater_row: np.ndarray
     accuracy: float
     classes: int
-
-    def at(self, pairs: np.ndarray) -> Counts:
-        return replace(self, **{name: value[pairs] for name, value in vars(self).items() if np.ndim(value)})
 
     def likelihood(self, strengths: Strengths) -> np.ndarray:
         """The probability of each vote, if its pair's class is true."""
@@ -118,13 +116,11 @@ class Model:
         items, classes = self.votes.items, self.votes.classes
         sizes = np.bincount(self.label, posterior, classes)
         hard = min((items - sizes.sum() + 1) / (items + 2), MOST_HARD)
-        is_unbalanced = classes * sizes.var() > chdtri(classes - 1, 0.01) * sizes.mean()
-        strength = classes if is_unbalanced else STRENGTHS[0]
-        shares = _shrunk(sizes[self.label] - posterior, sizes.sum(), 1 / classes, strength)
+        shares = _shrunk(sizes[self.label] - posterior, sizes.sum(), 1 / classes, classes)
         joint = np.bincount(self.candidate, np.log(likelihood)) + np.log(shares * (1 - hard))
         return joint, np.log(hard) - self.per_item * np.log(classes)
 
-    def posterior(self, joint: np.ndarray, hard: np.ndarray) -> np.ndarray:
+    def posterior(self, joint: np.ndarray, hard: np.ndarray | float = -np.inf) -> np.ndarray:
         """The E step. What an item's candidates lack of 1 is the probability that it is too hard."""
         return np.exp(joint - np.logaddexp(np.logaddexp.reduceat(joint, self.first), hard)[self.item])
 
@@ -139,7 +135,8 @@ class Model:
         joint = joint[self.candidate[pairs]] - np.log(likelihood[pairs])
         hard = hard[self.votes.item[held]]
         most = np.maximum(np.maximum.reduceat(joint, first), hard)
-        weights, guessed, counts = np.exp(joint - most[vote]), np.exp(hard - most), counts.at(pairs)
+        weights, guessed = np.exp(joint - most[vote]), np.exp(hard - most)
+        counts = Counts._make(np.take(field, pairs) if np.ndim(field) else field for field in counts)
 
         def fit(tried: Strengths) -> float:
             predicted = np.bincount(vote, weights * counts.likelihood(tried)) + guessed
@@ -160,20 +157,23 @@ def _informative(votes: Votes) -> np.ndarray:
 
 
 def pooled_fusion(votes: Votes) -> Fused:
-    """The classes, and the matrices that go with them. Only classes that an item was given have any probability.
-
-    Where the votes cannot tell raters or classes apart, as with two raters or few items, the result is the vote's.
-    """
+    """The classes, and the matrices that go with them. Only classes that an item was given have any probability."""
     probabilities = normalised(votes.counts)
     shared = _informative(votes)
     if len(shared) >= FEWEST_ITEMS and votes.classes > 1:
         model, strengths = Model(votes.on_items(shared)), Strengths()
-        posterior = 0.9 * model.given / model.per_item[model.item]
+        majority = model.posterior(ARGMAX * model.given)
+        posterior = 0.9 * majority
         for step in range(STEPS):
             if step in RETUNED:
                 strengths = model.best_strengths(posterior, strengths)
-            joint, hard = model.log_joint(posterior, model.counts(posterior).likelihood(strengths))
-            posterior = model.posterior(joint, hard)
-        probabilities[shared[model.item], model.label] = model.posterior(joint, np.full_like(hard, -np.inf)).round(9)
+            expected = model.counts(posterior)
+            likelihood = expected.likelihood(strengths)
+            posterior = model.posterior(*model.log_joint(posterior, likelihood))
+        shares = np.bincount(model.label, majority)[model.label] / len(shared)
+        scores = np.bincount(model.candidate, np.log(likelihood)) + TIE_BREAK * shares
+        flattening = (majority - model.posterior(ARGMAX * scores)) @ shares / len(shared)
+        if flattening < MOST_FLATTENING and expected.accuracy > LEAST_SKILL + (1 - LEAST_SKILL) / votes.classes:
+            probabilities[shared[model.item], model.label] = model.posterior(scores).round(9)
     counts = confusions(votes, probabilities)
     return Fused(probabilities, normalised(counts + normalised(counts.sum(axis=0))))
