@@ -14,7 +14,7 @@ from scipy import ndimage
 from dicom_files import AFFINE
 from multirater.cli import main
 from multirater.data.phantoms import phantom, simulated_masks
-from multirater.inference.accumulator import Tally
+from multirater.inference.accumulator import VoteAccumulator
 from multirater.inference.prediction import Prediction, Sampling, Voxels
 from multirater.io.boxes import whole
 from multirater.shipped import BUNDLES
@@ -51,7 +51,7 @@ def tallied(logits, grid, weights=None, samples=20, batch=3):
     """The prediction that (draws, hypotheses, *working) logits make, a few draws at a time."""
     weights = np.ones(logits.shape[1]) / logits.shape[1] if weights is None else weights
     sampling = Sampling(weights, len(logits), samples)
-    tally = Tally(grid, whole(grid.working), sampling)
+    tally = VoteAccumulator(grid, whole(grid.working), sampling)
     for first in range(0, len(logits), batch):
         tally.add(logits[first : first + batch], first)
     return Prediction(grid, sampling, Voxels.joined(sampling, tally.finish()))

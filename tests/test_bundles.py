@@ -33,59 +33,30 @@ from label_files import classify, train_classifier, vector_table
 from multirater.cli import main
 from multirater.errors import InputError
 from multirater.io.weights import load_weights
+from multirater.migration import FORMAT_VERSION
+from multirater.templates import CONFIGS, standard_config
 
 SHIPPED = pytest.mark.parametrize("bundle", [QUBIQ, LIDC, PROB, LIVER, MNIST], ids=lambda bundle: bundle.name)
 FORMAT_1 = FROZEN / "format_1"
-OWN = {
-    "plan",
-    "network_def",
-    "draws",
-    "epochs",
-    "batch_size",
-    "learning_rate",
-    "raters",
-    "field",
-    "region",
-    "working_size",
-    "augmentation",
-    "loss",
-}
 
 
 def config(bundle, name):
     return read(bundle / "configs" / f"{name}.json")
 
 
-def common_part(bundle, name):
-    part = {key: value for key, value in config(bundle, name).items() if key not in OWN}
-    if name == "train":
-        del (
-            part["optimizer"]["weight_decay"],
-            part["validate"]["inferer"]["draws"],
-            part["validate"]["dataloader"]["batch_size"],
-        )
-    return part
-
-
-@pytest.mark.parametrize("bundle", [LIDC, PROB, LIVER], ids=lambda bundle: bundle.name)
-@pytest.mark.parametrize("name", ["train", "inference", "evaluate", "multi_gpu_train"])
-def test_the_common_parts_of_the_configs_are_in_step(bundle, name):
-    assert common_part(bundle, name) == common_part(QUBIQ, name)
-
-
-def test_the_classifier_is_wired_like_the_others():
-    ours, theirs = config(MNIST, "train"), config(QUBIQ, "train")
-    assert all(ours[key] == theirs[key] for key in ("imports", "device", "bundle_root", "optimizer", "lr_scheduler"))
-    assert [own for own in ours["train"]["handlers"] if "Align" not in own["_target_"]] == theirs["train"]["handlers"]
-    assert ours["train"]["trainer"] | {"prepare_batch": 0} == theirs["train"]["trainer"] | {"prepare_batch": 0}
-    assert config(MNIST, "multi_gpu_train") == config(QUBIQ, "multi_gpu_train")
+@SHIPPED
+@pytest.mark.parametrize("name", CONFIGS)
+def test_the_standard_configs_come_from_the_template(bundle, name):
+    task = "classification" if bundle == MNIST else "segmentation"
+    assert config(bundle, name) == standard_config(task, name, config(bundle, name))
 
 
 @SHIPPED
 def test_a_bundle_describes_itself_alike_everywhere(bundle):
     training, inference, metadata = (config(bundle, name) for name in ("train", "inference", "metadata"))
     assert training["network_def"] == inference["network_def"]
-    assert training["plan"] == inference["plan"] == {"_target_": training["plan"]["_target_"], **metadata["plan"]}
+    assert metadata["format_version"] == inference["plan"]["format_version"] == FORMAT_VERSION
+    assert config(bundle, "multi_gpu_train") == config(QUBIQ, "multi_gpu_train")
     assert (bundle / "models/model.pt").stat().st_size <= 8_000_000
     assert all((bundle / name).stat().st_size for name in ("LICENSE", "docs/README.md", "docs/data_license.txt"))
 

@@ -18,12 +18,11 @@ def adopt(trained: Path, shipped: Path) -> None:
 
     The shipped plan keeps its ``facing``, which files without geometry cannot tell.
     """
-    for name in ("train.json", "inference.json", "metadata.json"):
-        new, old = (json.loads((bundle / "configs" / name).read_bytes()) for bundle in (trained, shipped))
-        if new.get("network_def") != old.get("network_def"):
-            raise InputError(f"{trained} has another network_def than {shipped.name}. Train it from that bundle.")
-        kept = {key: value for key, value in old["plan"].items() if key == "facing"}
-        write_atomically(shipped / "configs" / name, json_bytes(old | {"plan": new["plan"] | kept}))
+    new, old = (json.loads((bundle / "configs/inference.json").read_bytes()) for bundle in (trained, shipped))
+    if new["network_def"] != old["network_def"]:
+        raise InputError(f"{trained} has another network_def than {shipped.name}. Train it from that bundle.")
+    kept = {key: value for key, value in old["plan"].items() if key == "facing"}
+    write_atomically(shipped / "configs/inference.json", json_bytes(old | {"plan": new["plan"] | kept}))
     for file in (WEIGHTS, FINGERPRINTS):
         write_atomically(shipped / file, (trained / file).read_bytes())
 

@@ -10,10 +10,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import __version__
+from . import __version__, options
 from .errors import InputError, nearest, one_line_errors
 from .shipped import find_bundle, shipped_names
 
+AS_TYPED = ("bundle", "split", "points")
 INSTALL_PACKAGE = 'pip install "multirater[package]"'
 INSTALL_LABEL = (
     'pip install "multirater[label]" && pip install --no-deps monailabel==0.8.5 pydicom-seg==0.4.1 torchvision==0.15.2'
@@ -50,9 +51,32 @@ def _score(arguments: argparse.Namespace) -> None:
 def _simulate(arguments: argparse.Namespace) -> None:
     from .workflows.simulate import simulate
 
-    options = arguments.radius, arguments.rater, arguments.overwrite, _settings(arguments)
-    count = simulate(arguments.data, arguments.output_dir, *options)
+    choices = arguments.radius, arguments.rater, arguments.overwrite, _settings(arguments)
+    count = simulate(arguments.data, arguments.output_dir, *choices)
     print(f"Wrote {count} case(s) with three simulated raters to {arguments.output_dir}")
+
+
+def _run_bundle(command: str, arguments: argparse.Namespace) -> None:
+    """Values are read as ``python -m monai.bundle run`` reads them, but paths and a split's name stay text."""
+    from fire.parser import DefaultParseValue
+
+    from .workflows.commands import run_bundle
+
+    settings = {name: value for name, value in vars(arguments).items() if name != "command"}
+    texts = {name: text for name, text in settings.items() if isinstance(text, str) and name not in AS_TYPED}
+    run_bundle(command, **settings | {name: DefaultParseValue(text) for name, text in texts.items()})
+
+
+def _train(arguments: argparse.Namespace) -> None:
+    _run_bundle("train", arguments)
+
+
+def _predict(arguments: argparse.Namespace) -> None:
+    _run_bundle("predict", arguments)
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    _run_bundle("evaluate", arguments)
 
 
 def _require(install: str, *modules: str) -> None:
@@ -96,16 +120,12 @@ def _switch(text: str) -> bool:
 
 
 SWITCH: dict[str, Any] = {"type": _switch, "nargs": "?", "const": True, "default": False, "metavar": "True"}
-DATA_OPTIONS: dict[str, dict[str, Any]] = {
-    "raters": {"choices": ["named", "anonymous"], "help": "is a name one person? Default: by the layout"},
-    "structures": {"help": "label values or other names by structure, such as \"{'liver': [1, 2], 'tumour': [2]}\""},
-    "background": {"choices": ["black", "white"], "help": "of PNG and TIFF masks, where their borders do not tell"},
-    "interpolate_slices": SWITCH | {"help": "fill structures that were contoured on every other slice"},
-    "skip_empty_segments": SWITCH | {"help": "an empty named segment is no vote"},
-    "assume_hounsfield": SWITCH | {"help": "do not check that CT values are Hounsfield units"},
-    "no_label": {"help": "a table's marks for no label, such as \"['-1', 'NA']\""},
-    "rater_columns": {"help": "the columns of a wide table that are raters, such as ann,bob"},
+DATA_FORMS: dict[str, dict[str, Any]] = {
+    "raters": {"choices": ["named", "anonymous"]},
+    "background": {"choices": ["black", "white"]},
+    **dict.fromkeys(["interpolate_slices", "skip_empty_segments", "assume_hounsfield"], SWITCH),
 }
+SETTING: dict[str, Any] = {"nargs": "?", "const": "True", "default": argparse.SUPPRESS, "metavar": "VALUE"}
 
 
 def _user_path(text: str) -> Path:
@@ -113,12 +133,14 @@ def _user_path(text: str) -> Path:
 
 
 class Parser(argparse.ArgumentParser):
-    """Names the nearest option when one is misspelt."""
+    """Names the nearest option when one is misspelt. With an epilog, it passes any on to a bundle, which does so."""
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         known = self._option_string_actions
         for name in (word.partition("=")[0] for word in args or () if word.startswith("--") and not self._subparsers):
-            if not any(option.startswith(name) for option in known):
+            if self.epilog and name not in known:
+                self.add_argument(name, **SETTING)
+            elif not any(option.startswith(name) for option in known):
                 self.error(f"{name} is no option. Did you mean {nearest(name, known)}?")
         return super().parse_known_args(args, namespace)
 
@@ -158,13 +180,31 @@ def _parser() -> argparse.ArgumentParser:
         return own
 
     data = "a labelled folder, a manifest, or a CSV of class labels"
+    bundle, scans = "a bundle's folder, or a shipped name", "an image, a DICOM series, or a folder or table of them"
+    for runner, settings in (
+        (
+            command(_train, "train a new bundle on every rater's masks or labels", data=data),
+            options.TRAIN | options.DATA,
+        ),
+        (
+            command(_predict, "write a bundle's consensus and uncertainty", bundle=bundle, data=scans),
+            options.SAMPLING | options.PREDICT,
+        ),
+        (
+            command(_evaluate, "score a bundle against every rater", bundle=bundle, data=data),
+            options.EVALUATE | options.SAMPLING | options.DATA,
+        ),
+    ):
+        runner.epilog = options.OVERRIDES
+        for name, meaning in (settings | options.RUN).items():
+            runner.add_argument(f"--{name}", help=meaning, **SETTING)
     audit = command(_audit, "check the data, compare the raters and write report.html", data=data)
     fuse = command(_fuse, "make one label from several raters'", data=data)
     methods = ["staple", "pooled", "dawid-skene", "vote", "mean"]
     fuse.add_argument("--method", choices=methods, help="default: staple for masks, pooled for a table")
     saved = "an inference output folder, a folder with a file per case, or a CSV of image and label"
     score = command(_score, "score any tool's saved predictions against every rater", predictions=saved, data=data)
-    score.add_argument("--split", help="default: test, else val, else all")
+    score.add_argument("--split", help=options.EVALUATE["split"])
     score.add_argument("--samples", type=int, default=100, help="level sets of a probability map; default: %(default)s")
 
     purpose = "make eroded, unchanged and dilated raters from single labels"
@@ -172,11 +212,11 @@ def _parser() -> argparse.ArgumentParser:
     simulate.add_argument("--radius", type=int, default=1, help="in voxels; default: %(default)s")
     simulate.add_argument("--rater", help="whose masks to start from, if there are several raters")
     for reader in (audit, fuse, score, simulate):
-        for name, option in DATA_OPTIONS.items():
-            reader.add_argument(f"--{name}", **option)
+        for name, meaning in options.DATA.items():
+            reader.add_argument(f"--{name}", help=meaning, **DATA_FORMS.get(name, {}))
     _package_options(command(_package, "check bundles, and write each as a folder and an archive that run alone"))
     _label_options(command(_label, "serve bundles in MONAI Label, and learn from every annotator"))
-    command(_path, "print where a shipped bundle lies").add_argument("bundle", help="such as omba_unet_qubiq")
+    command(_path, "print where a shipped bundle is").add_argument("bundle", help="such as omba_unet_qubiq")
     demo = command(_demo, "train, predict and score on generated phantoms")
     demo.add_argument("--output_dir", type=_user_path, default=Path("demo_output"), help="default: %(default)s")
     return parser

@@ -34,6 +34,13 @@ def one_line(error: BaseException) -> str:
     return " ".join(str(error).split())[:240] or type(error).__name__
 
 
+def root_cause(error: BaseException) -> BaseException:
+    """The error inside those that MONAI wraps around it. It stops at an `InputError`."""
+    while error.__cause__ and not isinstance(error, InputError):
+        error = error.__cause__
+    return error
+
+
 def attempt(function: Callable[[Item], Result], item: Item, *others: type[Exception]) -> Result | Exception:
     """The function's result, or the `InputError` (or error of the ``others`` kinds) that it raised."""
     kinds: tuple[type[Exception], ...] = (InputError, *others)

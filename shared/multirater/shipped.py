@@ -1,4 +1,4 @@
-"""Where bundles lie."""
+"""Finding bundles."""
 
 from pathlib import Path
 
@@ -6,6 +6,8 @@ from .errors import InputError
 
 BESIDE = Path(__file__).resolve().parents[1]
 BUNDLES = BESIDE.parent / "bundles" if BESIDE.name == "shared" else BESIDE / "multirater_bundles"  # a clone, or a wheel
+SEGMENTERS = {2: "omba_unet_qubiq", 3: "omba_unet_liver3d"}  # whose recipes new data starts from
+CLASSIFIER = "confusion_cnn_mnist"
 
 
 def shipped_names() -> list[str]:

@@ -34,4 +34,4 @@ def test_the_seeded_split_keeps_patients_whole_whatever_the_order(tmp_path):
     assert with_validation(cases, 0.2, seed=2) != split
     assert select_split(with_validation(cases, 0, seed=1), None)[0] == "all"
     unseen = select_split(with_validation(cases, 0.2, seed=1, known=[f"p{p}" for p in range(8)]), "validation")[1]
-    assert {case.patient for case in unseen} == {"p8", "p9"}
+    assert {case.patient for case in unseen} in ({"p8"}, {"p9"})

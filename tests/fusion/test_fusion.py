@@ -29,7 +29,7 @@ def votes_of(table, classes):
 def test_patterns_give_back_every_vote(raters, classes, fill):
     rng = np.random.default_rng(raters)
     maps = rng.integers(1, classes, (raters, 6, 7)) * (rng.random((raters, 6, 7)) < fill)
-    patterns = Patterns.of(list(maps), classes)
+    patterns = Patterns.from_maps(list(maps), classes)
     assert np.array_equal([patterns.map(own) for own in patterns.labels.T], maps)
     assert (patterns.counts.sum(), patterns.labels[0].any()) == (42, False)
     assert np.array_equal(patterns.counts @ patterns.labels, maps.sum(axis=(1, 2)))
@@ -99,7 +99,7 @@ def test_alpha_of_krippendorffs_own_example():
 
 
 def test_pairs_count_what_both_labelled():
-    pairs = Pairs.of(votes_of([[0, 0, -1], [1, 0, -1], [1, 1, -1], [-1, 1, 0]], 2))
+    pairs = Pairs.from_votes(votes_of([[0, 0, -1], [1, 0, -1], [1, 1, -1], [-1, 1, 0]], 2))
     assert np.column_stack([pairs.first, pairs.second, pairs.shared, pairs.agreement]).tolist() == [
         [0, 1, 3, 2 / 3],
         [1, 2, 1, 0],

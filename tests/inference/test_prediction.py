@@ -112,4 +112,4 @@ def test_windows_hold_each_draw_so_the_maps_have_no_seams(shape, monkeypatch):
 def test_doubtful_boxes_are_separate_and_widen_where_draws_differ():
     probes = torch.full((2, 1, 96, 96), -9.0)
     probes[:, :, 10, 10], probes[0, :, 90, 90], probes[:, :, 30, 30] = 1, -6, -3
-    assert regions.doubtful_boxes(probes, whole((96, 96))) == [(slice(7, 12),) * 2, (slice(87, 92),) * 2]
+    assert regions.uncertain_boxes(probes, whole((96, 96))) == [(slice(7, 12),) * 2, (slice(87, 92),) * 2]

@@ -4,13 +4,29 @@ import torch
 
 from files import square
 from multirater.losses.segmentation import MultiRaterLoss, head_loss, set_loss
-from multirater.networks.segmenter import Labels, Proposal
 
 
 def batch(cases=2, raters=3, hypotheses=3):
     masks = (torch.rand(cases, 2, raters, 6, 6) < torch.rand(cases, 2, raters, 1, 1) - 0.2).float()
     weights = torch.rand(cases, 2, hypotheses + 1).softmax(dim=2)
     return torch.randn(cases, 2, hypotheses, 6, 6), weights, masks, torch.ones(cases, 2, raters, dtype=torch.bool)
+
+
+def output(logits, weights=None, kl=0.0):
+    return {"logits": logits, "weights": weights, "kl": kl}
+
+
+def labels(masks, present):
+    return {"label": masks, "present": present, "rater": torch.arange(masks.shape[2]).expand(len(masks), -1)}
+
+
+def test_a_batch_without_the_absent_raters_has_the_same_loss():
+    logits, _, masks, present = batch()
+    present[0, :, 1] = present[1, :, 0] = False
+    rater = torch.tensor([[2, 0], [1, 2]])
+    sparse = {"label": torch.stack([masks[k][:, rater[k]] for k in (0, 1)]), "present": torch.ones(2, 2, 2) > 0}
+    loss = MultiRaterLoss(1)(output(logits), sparse | {"rater": rater})
+    assert loss.item() == pytest.approx(head_loss(logits, masks, present).item())
 
 
 def test_an_absent_rater_adds_nothing():
@@ -54,8 +70,8 @@ def test_the_batch_size_does_not_change_the_share_of_the_kl(anonymous):
 
     def terms(repeats):
         own = [torch.cat([tensor] * repeats) for tensor in (logits, weights, masks, present)]
-        proposals = [Proposal(own[0], own[1] if anonymous else None, torch.tensor(kl)) for kl in (0.0, 360.0)]
-        fit, total = (MultiRaterLoss(cases=10)(proposal, Labels(*own[2:])).item() for proposal in proposals)
+        proposals = [output(own[0], own[1] if anonymous else None, torch.tensor(kl)) for kl in (0.0, 360.0)]
+        fit, total = (MultiRaterLoss(cases=10)(proposal, labels(*own[2:])).item() for proposal in proposals)
         return fit, total - fit
 
     assert terms(4) == pytest.approx(terms(1), rel=0.03)
@@ -67,11 +83,11 @@ def test_the_mean_map_is_what_a_plain_unet_should_predict():
     present[:, :, 2] = False
     best = masks[:, :, :2].mean(dim=2, keepdim=True).logit(1e-6)
     loss = MultiRaterLoss(cases=1, mean_map=True, cross_entropy=0)
-    assert loss(Proposal(best, None, torch.zeros(())), Labels(masks, present)) < 1e-3
+    assert loss(output(best), labels(masks, present)) < 1e-3
 
 
 def test_shuffling_deals_every_rater_to_every_head():
     masks = torch.eye(2).view(1, 1, 2, 2, 1).expand(400, -1, -1, -1, -1)
-    exact, labels = Proposal(masks * 80 - 40, None, torch.zeros(())), Labels(masks, torch.ones(400, 1, 2).bool())
-    assert MultiRaterLoss(1, cross_entropy=0)(exact, labels) == pytest.approx(0)
-    assert MultiRaterLoss(1, cross_entropy=0, shuffle=True)(exact, labels) == pytest.approx(0.5, abs=0.08)
+    exact, dealt = output(masks * 80 - 40), labels(masks, torch.ones(400, 1, 2).bool())
+    assert MultiRaterLoss(1, cross_entropy=0)(exact, dealt) == pytest.approx(0)
+    assert MultiRaterLoss(1, cross_entropy=0, shuffle=True)(exact, dealt) == pytest.approx(0.5, abs=0.08)

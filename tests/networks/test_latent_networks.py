@@ -5,7 +5,6 @@ import torch
 
 from files import PROB
 from multirater.networks.bayesian import hold_draws
-from multirater.networks.segmenter import Labels
 
 
 @pytest.fixture
@@ -26,8 +25,12 @@ def test_the_loss_stays_finite_with_empty_masks_and_extreme_scales(scripts, netw
     for name, parameter in network.named_parameters():
         if name.endswith("moments.bias"):
             parameter.data[len(parameter) // 2 :] = extreme if "prior" in name else -extreme
-    labels = Labels(torch.zeros(2, 2, 3, 16, 16), torch.ones(2, 2, 3, dtype=torch.bool))
-    loss = scripts[0].ELBOLoss()(network.propose(torch.randn(2, 1, 16, 16), labels), labels)
+    batch = {
+        "image": torch.randn(2, 1, 16, 16),
+        "label": torch.zeros(2, 2, 3, 16, 16),
+        "present": torch.ones(2, 2, 3) > 0,
+    }
+    loss = scripts[0].ELBOLoss()(network.forward_train(batch), batch)
     loss.backward()
     assert loss.isfinite()
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
@@ -46,6 +49,6 @@ def test_latent_samples_differ_and_can_be_held(network):
 
 def test_the_posterior_sees_each_present_rater_and_no_other(scripts):
     masks = torch.eye(3).view(1, 1, 3, 3, 1).expand(200, -1, -1, -1, -1)
-    chosen = scripts[0].one_rater(Labels(masks, torch.tensor([True, False, True]).expand(200, 1, 3)))
-    assert chosen.masks.mean(dim=0).flatten().tolist() == pytest.approx([0.5, 0, 0.5], abs=0.1)
-    assert chosen.present.all()
+    chosen = scripts[0].one_rater({"label": masks, "present": torch.tensor([True, False, True]).expand(200, 1, 3)})
+    assert chosen["target"].mean(dim=0).flatten().tolist() == pytest.approx([0.5, 0, 0.5], abs=0.1)
+    assert chosen["present"].all()

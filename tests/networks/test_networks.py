@@ -96,7 +96,7 @@ def test_a_plain_unet_gives_the_level_sets_of_its_map():
     net = PlainUNet(spatial_dims=2, in_channels=1, structures=1, raters=4, channels=(4, 8)).eval()
     image = torch.randn(1, 1, 8, 8)
     levels = torch.tensor([1, 3, 5, 7]).view(4, 1, 1) / 8
-    torch.testing.assert_close(net(image)[0], net.propose(image, None).logits[0, 0] - levels.logit())
+    torch.testing.assert_close(net(image)[0], net.forward_train({"image": image})["logits"][0, 0] - levels.logit())
 
 
 @pytest.mark.parametrize("dims", [2, 3])

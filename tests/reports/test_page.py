@@ -22,7 +22,7 @@ def test_planes_are_the_right_way_up_and_in_proportion_however_the_volume_is_sto
         [("Axial", 2), ("Coronal", 5), ("Sagittal", 2.5)],
     )
     for plane, (leftwards, upwards) in zip(found, [(right, front), (right, top), (front, top)], strict=True):
-        assert (plane.of(leftwards)[0, 0], plane.of(upwards)[0, 0]) == (leftwards.max(), upwards.max())
+        assert (plane.sample(leftwards)[0, 0], plane.sample(upwards)[0, 0]) == (leftwards.max(), upwards.max())
 
 
 @pytest.mark.slow

@@ -15,8 +15,8 @@ from monai.data import load_net_with_metadata
 
 from files import LIDC, LIVER, MNIST, PROB, QUBIQ, contents, read
 from multirater.errors import InputError
-from multirater.model import open_bundle
 from multirater.networks.bayesian import hold_draws, noise_size
+from multirater.workflows.model import open_bundle
 from multirater.workflows.new_bundle import DATA_LICENSE
 from multirater.workflows.package import package
 from multirater.workflows.packaging.contents import bundle_contents
@@ -43,7 +43,7 @@ def test_an_archive_is_reproducible_and_holds_nothing_private(licensed, trained,
     with zipfile.ZipFile(first) as archive:
         files = {Path(name).relative_to("mine"): archive.read(name) for name in archive.namelist()}
     assert files == contents(tmp_path / "a/mine")
-    assert {name.parts[0] for name in files} == {"LICENSE", "configs", "docs", "models", "multirater"}
+    assert {name.parts[0] for name in files} == {"LICENSE", "configs", "docs", "models", "multirater", "scripts"}
     private = [
         b"case13",
         os.fsencode(phantoms),

@@ -1,15 +1,23 @@
 import pytest
 import torch
 
+from files import LIVER, QUBIQ
+from multirater.bundle import Script, load_plan
 from multirater.transforms.augmentation import Augmentation
-from multirater.transforms.transplant import graft, shade, transplant
+
+
+def applied(transform, image, masks=None, present=True):
+    masks = image[:, None] if masks is None else masks
+    batch = {"image": image, "label": masks, "present": torch.full(masks.shape[:3], present)}
+    changed = transform(batch | {"rater": torch.zeros(len(image), 1)})
+    return changed["image"], changed["label"]
 
 
 @pytest.mark.parametrize("shape", [(12, 12), (10, 14), (8, 10, 6)])
 def test_images_and_masks_move_together(shape):
     image = torch.rand(4, 1, *shape)
     change = Augmentation(patch=8, rotation=40, scale=0.2, stretch=0.1, shift=0.1, warp=0.05, mirror=True)
-    moved, masks = change(image, image[:, None])
+    moved, masks = applied(change, image)
     assert moved.shape[2:] == tuple(min(size, 8) for size in shape)
     assert torch.equal(moved, masks[:, 0])
 
@@ -17,25 +25,25 @@ def test_images_and_masks_move_together(shape):
 @pytest.mark.parametrize("shape", [(9, 14), (8, 11, 6)])
 def test_no_change_is_the_default(shape):
     image = torch.rand(2, 1, *shape)
-    torch.testing.assert_close(Augmentation()(image, image[:, None])[0], image)
+    torch.testing.assert_close(applied(Augmentation(), image)[0], image)
 
 
 def test_flipping_one_axis_leaves_the_other():
     image = torch.tensor([[1.0, 2], [3, 4]]).expand(20, 1, 2, 2)
-    moved = Augmentation(flip=1)(image, image[:, None])[0]
+    moved = applied(Augmentation(flip=1), image)[0]
     assert moved.round().unique(dim=0).flatten(1).tolist() == [[1, 2, 3, 4], [2, 1, 4, 3]]
 
 
 def test_rotation_keeps_a_disc_round_in_an_oblong_image():
     x, y = torch.meshgrid(torch.arange(30.0) - 14.5, torch.arange(60.0) - 29.5, indexing="ij")
     blob = torch.exp(-(x**2 + y**2) / 40).expand(8, 1, -1, -1)
-    torch.testing.assert_close(Augmentation(rotation=90)(blob, blob[:, None])[0], blob, atol=0.02, rtol=0)
+    torch.testing.assert_close(applied(Augmentation(rotation=90), blob)[0], blob, atol=0.02, rtol=0)
 
 
 def test_half_of_the_patches_seek_the_outline_and_keep_their_voxels():
     masks = torch.zeros(200, 1, 1, 100, 81)
     masks[..., 70, 20] = 1
-    found = Augmentation(patch=12)(masks[:, 0], masks)[1].flatten(1).amax(dim=1)
+    found = applied(Augmentation(patch=12), masks[:, 0])[1].flatten(1).amax(dim=1)
     assert ((found > 0.999) | (found < 0.001)).all()
     assert found.mean() == pytest.approx(0.5, abs=0.1)
 
@@ -45,18 +53,18 @@ def test_a_transplant_keeps_the_outlined_tissue_and_hides_the_hosts(dims):
     masks = torch.zeros(2, 1, 1, *[24] * dims)
     masks[0, ..., 3:7, 3:7] = masks[1, ..., 14:18, 14:18] = 1
     image = masks[:, 0] * 10 + torch.tensor([1.0, 2.0]).view(2, *[1] * (dims + 1))
-    present = torch.ones(2, 1, 1, dtype=torch.bool)
-    moved = transplant(image, masks, present, share=1)
+    transplant = Script("transplant.transplant", QUBIQ, share=1)
+    moved = applied(transplant, image, masks)[0]
     assert moved[0][masks[0, 0] > 0].median() == 11
     assert (moved[0, ..., 10:, 10:] == 2).all()
-    assert torch.equal(transplant(image, masks, ~present, share=1), image)
+    assert torch.equal(applied(transplant, image, masks, present=False)[0], image)
 
 
 def test_a_graft_puts_the_donors_lesion_inside_the_hosts_organ_with_its_contrast():
     masks = torch.zeros(2, 2, 1, 24, 24)
     masks[:, 0, :, 4:20, 4:20], masks[1, 1, :, 8:12, 8:12] = 1, 1
     image = masks[:, 0] * torch.tensor([0.6, 0.2]).view(2, 1, 1, 1) - 0.3 * masks[:, 1]
-    grafted, outlines = graft(image, masks, torch.ones(2, 2, 1).bool(), share=1)
+    grafted, outlines = applied(Script("lesions.graft", LIVER, share=1, plan=load_plan(LIVER)), image, masks)
     lesion = outlines[0, 1] > 0
     assert torch.equal(grafted[0] != image[0], lesion)
     assert (masks[0, 0][lesion].all(), lesion.any(), torch.equal(outlines[1], masks[1])) == (True, True, True)
@@ -65,4 +73,6 @@ def test_a_graft_puts_the_donors_lesion_inside_the_hosts_organ_with_its_contrast
 
 def test_a_shade_changes_the_first_structure_alone():
     masks = (torch.rand(3, 2, 1, 8, 8) < 0.5).float()
-    assert torch.equal(shade(torch.zeros(3, 1, 8, 8), masks, share=1) != 0, masks[:, 0] > 0)
+    assert torch.equal(
+        applied(Script("lesions.shade", QUBIQ, share=1), torch.zeros(3, 1, 8, 8), masks)[0] != 0, masks[:, 0] > 0
+    )

@@ -11,10 +11,12 @@ import torch
 import multirater
 from files import MNIST, contents, read, rows, save
 from label_files import classify, evaluate_classifier, idx_folder, train_classifier, vector_table
-from multirater.bundle import ConfusionClassifier, Crowd
-from multirater.data import mnist
+from multirater.bundle import ConfusionClassifier
 from multirater.errors import InputError
+from multirater.scripts import import_script
 from multirater.training.handlers import Checkpoints
+
+mnist = import_script(MNIST / "scripts/mnist.py")
 
 SKILLS = {"007": 0.95, "7": 0.8, "<b>$x @y": 0.55, "rare": 0.9, "idle": 1}
 
@@ -40,7 +42,9 @@ def test_matrices_start_at_the_papers_values():
 
 
 def test_the_talks_annotators_have_their_stated_skills():
-    assert [matrix.diagonal().mean() for matrix in Crowd().matrices().values()] == pytest.approx([0.7, 0.6, 0.5, 0])
+    assert [matrix.diagonal().mean() for matrix in mnist.Crowd().matrices().values()] == pytest.approx(
+        [0.7, 0.6, 0.5, 0]
+    )
 
 
 def test_skills_are_recovered_ranked_and_hedged(learned, table, tmp_path):
@@ -207,12 +211,12 @@ def test_digits_as_pictures_equal_those_of_the_idx_files(tmp_path):
 def test_a_download_is_checked(tmp_path, monkeypatch):
     mirror = idx_folder(tmp_path / "mirror")
     with pytest.raises(InputError, match="SHA-256.* 0fa7898d"):
-        mnist.download(tmp_path / "mine", mirror.as_uri())
+        mnist.fetch(tmp_path / "mine", mirror.as_uri())
     assert not (tmp_path / "mine").exists()
     monkeypatch.setattr(
         mnist, "SHA256", {p.name: hashlib.sha256(gzip.decompress(p.read_bytes())).hexdigest() for p in mirror.iterdir()}
     )
-    mnist.download(tmp_path / "mine", mirror.as_uri())
+    mnist.fetch(tmp_path / "mine", mirror.as_uri())
     assert contents(tmp_path / "mine") == contents(mirror)
 
 

@@ -13,17 +13,18 @@ from multirater.inference import engine
 PROBE = """
 import sys, torch, monai.bundle
 from multirater.system import processes
-from multirater.training.batches import SharedSampler
+from multirater.training.batches import SeededBatches
 from multirater.training.handlers import Checkpoints
 
-check, shared, seen = Checkpoints._check_loss, SharedSampler.__iter__, []
+check, shared, seen = Checkpoints._check_loss, SeededBatches.__iter__, []
 def noted(self):
-    seen[:] = shared(self)
-    return iter(seen)
+    batches = list(shared(self))
+    seen[:] = [index for _, indices in batches for index in indices]
+    return iter(batches)
 def probe(self, engine):
     check(self, engine)
     torch.save([list(self.network.parameters()), seen, torch.initial_seed()], f"{sys.argv[1]}/{processes.rank()}.pt")
-Checkpoints._check_loss, SharedSampler.__iter__ = probe, noted
+Checkpoints._check_loss, SeededBatches.__iter__ = probe, noted
 _, folder, *configs, data, settings = sys.argv
 monai.bundle.run(config_file=configs, dataset_dir=data, output_dir=f"{folder}/mine", **eval(settings))
 """

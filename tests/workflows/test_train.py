@@ -18,7 +18,6 @@ from files import (
     interrupt,
     lidc_slices,
     read,
-    run_bundle,
     save,
     square,
     train,
@@ -127,7 +126,7 @@ def test_raters_may_be_missing_and_cases_unlabelled(data, tmp_path, caplog):
         (data / f"{name}.nii.gz").unlink()
     bundle = train(data, tmp_path / "mine", val_fraction=0)
     assert any("left out" in line and "case2" in line for line in caplog.messages)
-    assert read(bundle / "configs/metadata.json")["plan"]["raters"] == ["dilated", "eroded", "unchanged"]
+    assert multirater.load(bundle).plan.raters == ["dilated", "eroded", "unchanged"]
 
 
 def test_a_validation_case_by_strangers_is_left_out(tmp_path, caplog):
@@ -245,13 +244,11 @@ def test_the_paper_overlays_train_the_papers_widths(bundle, decoders, tmp_path):
     assert sum(name.endswith("head.weight") for name in weights) == decoders
 
 
-def test_the_wrong_bundle_or_half_of_the_configs_is_named(data, tmp_path):
+def test_the_wrong_bundle_is_named(data, tmp_path):
     with pytest.raises(SystemExit, match="case0.* 2D.* 3D.*omba_unet_qubiq"):
         train(data, tmp_path / "a", LIVER)
     with pytest.raises(SystemExit, match="case0.* 3D.* 2D.*omba_unet_liver3d"):
         train(case_folders(tmp_path / "volumes", 2, (16, 16, 8)), tmp_path / "b")
-    with pytest.raises(SystemExit, match="--config_file.*train.json'.*evaluate.json'"):
-        run_bundle(QUBIQ, ["evaluate.json"], data, tmp_path / "c")
 
 
 def test_the_last_epoch_is_validated_whatever_the_interval(data, tmp_path, caplog):

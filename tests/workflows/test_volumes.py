@@ -52,7 +52,7 @@ def test_a_cache_on_disk_trains_the_same_weights_and_leaves_nothing(tmp_path, mo
     data = mr_cases(tmp_path / "data", 3)
     held = contents(train(data, tmp_path / "a/mine", LIVER, **SMALL) / "models")
     monkeypatch.setattr(cache, "IN_MEMORY", 0)
-    assert isinstance(cache.ExampleCache([0], lambda _: {"image": np.ones(3)}, tmp_path)[0]["image"], np.memmap)
+    assert isinstance(cache.ExampleCache([0], lambda _: {"image": np.ones(3000)}, tmp_path)[0]["image"], np.memmap)
     assert contents(train(data, tmp_path / "b/mine", LIVER, **SMALL) / "models") == held
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b", "data"]
 

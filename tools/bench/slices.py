@@ -16,8 +16,8 @@ from monai.bundle import ConfigParser
 from label_server import stock_app
 from multirater.bundle import OMBAUNet, folded
 from multirater.data.layouts.registry import find_cases
-from multirater.model import Model
 from multirater.system.files import json_bytes
+from multirater.workflows.model import Model
 from multirater.workflows.package import package
 from results.experiments import LIDC, MNIST, QUBIQ
 from results.probes import all_maps, median_seconds, some_images

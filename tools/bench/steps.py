@@ -15,10 +15,9 @@ import torch
 from ignite.engine import Events
 
 from multirater.bundle import Checkpoints
-from multirater.data.mnist import read_mnist
 from multirater.workflows.simulate import simulate
 from results.classifiers import accuracy
-from results.experiments import LIDC, LIVER, MNIST, QUBIQ
+from results.experiments import DIGITS, LIDC, LIVER, MNIST, QUBIQ
 from results.probes import median_seconds
 
 from .measure import Cost, apart, bundle_command, peak_memory, row
@@ -61,14 +60,14 @@ def _steps(bundle: Path, overlays: list[str], dataset: Path, output: Path, plain
     except RuntimeError as error:
         if not isinstance(error.__cause__, Enough):
             raise
-    trainer, (image, labels, *_), seconds, loading = found
+    trainer, (_, labels, *_), seconds, loading = found
     if not plain:
         return Cost(float(np.mean(seconds)), peak_memory()), float(np.sum(loading) / np.sum(seconds))
     optimizer = torch.optim.AdamW(trainer.network.parameters())
 
     def step() -> None:
         optimizer.zero_grad()
-        trainer.loss_function(trainer.network.propose(image, labels), labels).backward()
+        trainer.loss_function(trainer.network.forward_train(labels), labels).backward()
         optimizer.step()
 
     return Cost(median_seconds(step), peak_memory()), 0.0
@@ -89,7 +88,7 @@ def training(data: Path, scratch: Path) -> Iterator[list[str]]:
         )
         yield row(f"{title}: a step, of which loading is {share:.0%}", ours, "A plain float32 loop", theirs)
     cost = bundle_command(MNIST, ["train.json"], data / "mnist", scratch / "quick", "--epochs", 2)
-    right = apart(lambda: accuracy(scratch / "quick", read_mnist(data / "mnist", "test")))
+    right = apart(lambda: accuracy(scratch / "quick", DIGITS.read_mnist(data / "mnist", "test")))
     yield row(f"MNIST with `--epochs 2`, the whole command, to {right:.2%}", cost)
     for title, bundle, folder, settings, metric in (
         ("The kidney with no settings", QUBIQ, "qubiq/kidney/Training", [], "qubiq_dice"),

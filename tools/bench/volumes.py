@@ -14,8 +14,8 @@ from torch.nn import functional as F
 
 from multirater.io.formats import read_file
 from multirater.io.nifti import nifti_bytes
-from multirater.model import Model
 from multirater.networks.bayesian import hold_draws
+from multirater.workflows.model import Model
 from multirater.workflows.simulate import simulate
 from results.experiments import LIVER
 

@@ -18,7 +18,7 @@ import pandas as pd
 import torch
 
 from multirater.data.cases import Case
-from multirater.model import Model
+from multirater.workflows.model import Model
 
 from .experiments import MNIST
 
@@ -47,7 +47,7 @@ class Trial:
         return pd.read_csv(self.folder / name, dtype={"label": str})
 
 
-def chances(bundle: Path, items: Sequence[Case]) -> np.ndarray:
+def probabilities(bundle: Path, items: Sequence[Case]) -> np.ndarray:
     """A bundle's probabilities for some items."""
     model = Model(bundle)
     return np.asarray(model.inferer(torch.from_numpy(np.array(list(map(model.plan.load, items)))), model.network))
@@ -55,7 +55,7 @@ def chances(bundle: Path, items: Sequence[Case]) -> np.ndarray:
 
 def accuracy(bundle: Path, items: Sequence[Case]) -> float:
     """Against the items' truth. Classes are numbers from 0 in these data sets."""
-    return float(np.mean(chances(bundle, items).argmax(axis=1) == [int(str(item.truth)) for item in items]))
+    return float(np.mean(probabilities(bundle, items).argmax(axis=1) == [int(str(item.truth)) for item in items]))
 
 
 def _call(function: Callable[[], Result]) -> Result:

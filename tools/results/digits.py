@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from multirater.data.crowd import Crowd, corrupted
-from multirater.data.mnist import read_mnist
 from multirater.fusion.annotators import entropy
 
-from .classifiers import Trial, accuracy, chances, in_parallel
-from .experiments import MNIST
+from .classifiers import Trial, accuracy, in_parallel, probabilities
+from .experiments import DIGITS, MNIST
 from .pages import markdown
 
 SMALL = {"crowd#images": 10_000, "epochs": 4}
@@ -44,13 +42,13 @@ def _trial(data: Path, runs: Path, overlays: list[str], settings: dict[str, Any]
     return Trial(runs / "mnist" / (name + "-noisy" * ("crowd#noise" in settings)), data / "mnist", overlays, settings)
 
 
-def _worst_entry(trial: Trial, crowd: Crowd) -> float:
+def _worst_entry(trial: Trial, crowd: Any) -> float:
     found = trial.table("confusion.csv").set_index("rater").drop(columns="true")
     return float(max(np.abs(found.loc[name].to_numpy() - true).max() for name, true in crowd.matrices().items()))
 
 
-def _cells(trial: Trial, crowd: Crowd | None = None) -> list[str]:
-    right = f"{100 * accuracy(trial.folder, read_mnist(trial.dataset, 'test')):.2f}%"
+def _cells(trial: Trial, crowd: Any | None = None) -> list[str]:
+    right = f"{100 * accuracy(trial.folder, DIGITS.read_mnist(trial.dataset, 'test')):.2f}%"
     return [right, f"{_worst_entry(trial, crowd):.3f}"] if crowd else [right]
 
 
@@ -62,11 +60,11 @@ def mnist(data: Path, runs: Path, jobs: int) -> dict[str, str]:
     rows = []
     for labels, trial in trials.items():
         ranked, curated = trial.table("raters.csv"), trial.table("labels.csv").sort_values("image")["label"]
-        right = np.mean(curated.to_numpy() == [item.truth for item in read_mnist(data / "mnist", "train")])
+        right = np.mean(curated.to_numpy() == [item.truth for item in DIGITS.read_mnist(data / "mnist", "train")])
         skills = ", ".join(
             f"{rater} {skill:.3f}" for rater, skill in zip(ranked["rater"], ranked["skill"], strict=True)
         )
-        rows.append([labels.capitalize(), *_cells(trial, Crowd()), skills, f"{100 * right:.2f}%"])
+        rows.append([labels.capitalize(), *_cells(trial, DIGITS.Crowd()), skills, f"{100 * right:.2f}%"])
     return {
         "mnist": markdown(
             ["Labels per image", "Test accuracy", "Worst matrix entry", "Skills, ranked", "Curated labels right"], rows
@@ -81,7 +79,9 @@ def mnist_baselines(data: Path, runs: Path, jobs: int) -> dict[str, str]:
         for name, own in SYSTEMS.items()
     }
     in_parallel([trial.train for pair in trials.values() for trial in pair], jobs)
-    rows = [[name, *(cell for trial in pair for cell in _cells(trial, Crowd()))] for name, pair in trials.items()]
+    rows = [
+        [name, *(cell for trial in pair for cell in _cells(trial, DIGITS.Crowd()))] for name, pair in trials.items()
+    ]
     return {
         "mnist_baselines": markdown(
             ["System", "All labels", "Worst matrix entry", "One label", "Worst matrix entry"], rows
@@ -95,7 +95,9 @@ def mnist_skill(data: Path, runs: Path, jobs: int) -> dict[str, str]:
     for kind, skill in ((kind, skill) for kind, skills in SKILLS.items() for skill in skills):
         settings = SMALL | {"crowd#labels": "one", "crowd#annotators": kind, "crowd#skill": skill}
         variants = [(["plain_cnn"], settings), ([], settings), (clear, settings), (clear, settings | TRUSTED)]
-        trials[Crowd(kind, skill)] = [_trial(data, runs, *own) for own in variants[: 4 if kind == "flippers" else 3]]
+        trials[DIGITS.Crowd(kind, skill)] = [
+            _trial(data, runs, *own) for own in variants[: 4 if kind == "flippers" else 3]
+        ]
     in_parallel([trial.train for own in trials.values() for trial in own], jobs)
     rows = []
     for crowd, (plain, *others) in trials.items():
@@ -116,11 +118,13 @@ def mnist_difficulty(data: Path, runs: Path, jobs: int) -> dict[str, str]:
         for head, more in HEADS.items()
     }
     in_parallel([trial.train for trial in trials.values()], jobs)
-    rng, digits = np.random.default_rng(1), read_mnist(data / "mnist", "test")[:2000]
-    items = [replace(case, array=corrupted(np.asarray(case.array), share, rng)) for share in NOISE for case in digits]
+    rng, digits = np.random.default_rng(1), DIGITS.read_mnist(data / "mnist", "test")[:2000]
+    items = [
+        replace(case, array=DIGITS.corrupted(np.asarray(case.array), share, rng)) for share in NOISE for case in digits
+    ]
     rows = []
     for names, trial in trials.items():
-        found = entropy(chances(trial.folder, items))
+        found = entropy(probabilities(trial.folder, items))
         correlation = np.corrcoef(found, np.repeat(NOISE, len(digits)))[0, 1]
         rows.append(
             [*names, *(f"{mean:.2f}" for mean in found.reshape(len(NOISE), -1).mean(axis=1)), f"{correlation:.2f}"]

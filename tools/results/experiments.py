@@ -6,6 +6,7 @@ from pathlib import Path
 
 from multirater.data.layouts.registry import find_cases
 from multirater.io.tables import csv_bytes
+from multirater.scripts import import_script
 from multirater.shipped import BUNDLES
 from multirater.system.files import write_atomically
 from multirater.workflows.simulate import simulate
@@ -14,6 +15,7 @@ from .jobs import Job
 
 QUBIQ, LIDC, PROB = (BUNDLES / name for name in ("omba_unet_qubiq", "omba_unet_lidc", "prob_unet_lidc"))
 LIVER, MNIST = BUNDLES / "omba_unet_liver3d", BUNDLES / "confusion_cnn_mnist"
+DIGITS = import_script(MNIST / "scripts/mnist.py")
 PHISEG = PROB / "configs/phiseg.yaml"
 SYSTEMS = {
     "plain_unet": "Plain U-Net",

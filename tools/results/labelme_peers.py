@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from multirater.bundle import KernelMuon, polynomial_schedule
 from multirater.data.layouts.registry import find_labels
-from multirater.model import bundle_scripts
+from multirater.scripts import bundle_scripts
 
 from .experiments import MNIST
 

@@ -17,7 +17,7 @@ from multirater.io.formats import read_file
 from multirater.io.image import Image
 from multirater.io.polygons import fill_contours
 from multirater.metrics import Overlaps, qubiq_dice
-from multirater.model import Model
+from multirater.workflows.model import Model
 
 from .experiments import LIDC
 

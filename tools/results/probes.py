@@ -13,7 +13,7 @@ import PIL.Image
 
 from multirater.data.layouts.registry import find_cases
 from multirater.io.formats import read_file
-from multirater.model import Model
+from multirater.workflows.model import Model
 
 PROBED = 200
 

@@ -11,7 +11,7 @@ import pandas as pd
 from multirater.evaluation.scores import METRICS
 from multirater.evaluation.summary import patient_intervals
 from multirater.io.weights import load_tensors
-from multirater.model import Model
+from multirater.workflows.model import Model
 
 from .cards import write_scores_plot
 from .experiments import LIDC, SYSTEMS

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from multirater.model import Model
+from multirater.workflows.model import Model
 from multirater.workflows.simulate import simulate
 
 from .cards import write_scores_plot

@@ -3,7 +3,7 @@ loss:
   _target_: scripts.label_baselines.RaykarEM
   network: "@network"
   dataset: "@train#dataset"
-  beliefs: "@beliefs"
+  prior: "@confusion_prior"
   inferer: "@validate#inferer"
 # Its M-step takes the place of the handler that aligns classes.
 train#handlers#1: "@loss"

@@ -3,19 +3,24 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from ignite.engine import Engine, Events
 from torch import Tensor, nn
 
-from multirater.bundle import Beliefs, ClassInferer, ConfusionClassifier, Opinion, VotedImages, Votes, folded, posterior
+from multirater.bundle import ClassInferer, ConfusionClassifier, ExampleCache, folded
 
 TINY = 1e-8
+Tensors = dict[str, Tensor]
 
 
-def _cross_entropy(opinion: Opinion, targets: Tensor) -> Tensor:
-    unused = 0 * opinion.matrices.sum()  # several processes wait for a gradient of every parameter
-    return -(targets * (opinion.chances + TINY).log()).sum(dim=1).mean() + unused
+def _cross_entropy(output: Tensors, targets: Tensor) -> Tensor:
+    unused = 0 * output["matrices"].sum()  # several processes wait for a gradient of every parameter
+    return -(targets * (output["probabilities"] + TINY).log()).sum(dim=1).mean() + unused
+
+
+def _vote_shares(output: Tensors, batch: Tensors) -> Tensor:
+    counts = torch.zeros_like(output["probabilities"]).scatter_add(1, batch["label"], batch["present"].float())
+    return counts / counts.sum(dim=1, keepdim=True)
 
 
 @dataclass(frozen=True)
@@ -27,19 +32,12 @@ class VoteLoss:
 
     beta: float = 1.0
 
-    def __call__(self, opinion: Opinion, votes: Votes) -> Tensor:
-        tally = opinion.chances.new_tensor(votes.counts)
-        majority = (tally == tally.amax(dim=1, keepdim=True)).float()
+    def __call__(self, output: Tensors, batch: Tensors) -> Tensor:
+        shares = _vote_shares(output, batch)
+        majority = (shares == shares.amax(dim=1, keepdim=True)).float()
         return _cross_entropy(
-            opinion, torch.lerp(opinion.chances, majority / majority.sum(dim=1, keepdim=True), self.beta)
+            output, output["probabilities"].lerp(majority / majority.sum(dim=1, keepdim=True), self.beta)
         )
-
-
-@dataclass(frozen=True, eq=False)
-class Panel(Opinion):
-    """Also each rater's own head: ``(batch, raters, classes)`` log-probabilities."""
-
-    heads: Tensor
 
 
 class DoctorNet(ConfusionClassifier):
@@ -63,18 +61,19 @@ class DoctorNet(ConfusionClassifier):
         return self._averaged(self._heads(outputs))
 
     @torch.jit.unused
-    def propose(self, image: Tensor, votes: Any) -> Any:
-        heads = self._heads(self.classifier(image).float())
-        return Panel(self._averaged(heads.detach()).exp(), self.matrices(), self.order, heads)
+    def forward_train(self, batch: Any) -> Any:
+        """Also each rater's own ``heads``: ``(batch, raters, classes)`` log-probabilities."""
+        heads = self._heads(self.classifier(batch["image"]).float())
+        return {"probabilities": self._averaged(heads.detach()).exp(), "matrices": self.matrices(), "heads": heads}
 
 
 class DoctorLoss:
     """Each head learns its own rater. The weights learn the raters' mean vote, and send no gradient to the heads."""
 
-    def __call__(self, panel: Panel, votes: Votes) -> Tensor:
-        tally = panel.chances.new_tensor(votes.counts)
-        own = -panel.heads[votes.item, votes.rater, votes.label].sum() / votes.items
-        return own + _cross_entropy(panel, tally / tally.sum(dim=1, keepdim=True))
+    def __call__(self, output: Tensors, batch: Tensors) -> Tensor:
+        heads = output["heads"]
+        observed = heads[torch.arange(len(heads))[:, None], batch["rater"], batch["label"]]
+        return -(observed * batch["present"]).sum() / len(heads) + _cross_entropy(output, _vote_shares(output, batch))
 
 
 class RaykarEM:
@@ -83,12 +82,10 @@ class RaykarEM:
     Each step trains towards the posterior. After each epoch the matrices are estimated anew, in closed form.
     """
 
-    def __init__(
-        self, network: ConfusionClassifier, dataset: VotedImages, beliefs: Beliefs, inferer: ClassInferer
-    ) -> None:
+    def __init__(self, network: ConfusionClassifier, dataset: ExampleCache, prior: Any, inferer: ClassInferer) -> None:
         self.network = network
         self.dataset = dataset
-        self.beliefs = beliefs
+        self.prior = prior
         self.inferer = inferer
         self.engine: Engine | None = None
 
@@ -97,14 +94,13 @@ class RaykarEM:
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._maximise)
 
     def _maximise(self) -> None:
-        chances = self.inferer(torch.from_numpy(np.asarray(self.dataset.images)), folded(self.network))
-        self.network.set_matrices(
-            slice(None), torch.from_numpy(self.beliefs.estimate(self.dataset.votes, chances).matrices)
-        )
+        probabilities = self.inferer.over_examples(self.dataset, folded(self.network))  # type: ignore[arg-type]
+        matrices = self.prior.estimate(self.dataset.cases.votes, probabilities).matrices
+        self.network.set_matrices(slice(None), torch.from_numpy(matrices))
 
-    def __call__(self, opinion: Opinion, votes: Votes) -> Tensor:
+    def __call__(self, output: Tensors, batch: Tensors) -> Tensor:
         if self.engine is None or self.engine.state.epoch == 1:  # EM starts from the shares of the vote
-            targets = votes.counts / votes.counts.sum(axis=1, keepdims=True)
-        else:
-            targets = posterior(votes, *(own.detach().cpu().numpy() for own in (opinion.matrices, opinion.chances)))
-        return _cross_entropy(opinion, opinion.chances.new_tensor(targets))
+            return _cross_entropy(output, _vote_shares(output, batch))
+        likelihoods = output["matrices"][batch["rater"], :, batch["label"]].log() * batch["present"][..., None]
+        posterior = (likelihoods.sum(dim=1) + (output["probabilities"] + TINY).log()).softmax(dim=1)
+        return _cross_entropy(output, posterior.detach())

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from multirater.bundle import Encoder
+from multirater.bundle import Encoder, pad_to_multiple
 
 
 class ImageFeatures(nn.Module):
@@ -16,10 +16,9 @@ class ImageFeatures(nn.Module):
         self.divisor = 2 ** (len(channels) - 1)
 
     def forward(self, image: Tensor) -> Tensor:
-        padding: list[int] = []
-        for size in image.shape[2:]:
-            padding = [0, -size % self.divisor] + padding
-        return self.encoder(nn.functional.pad(image, padding))[-1][0].flatten(1, -2).mean(dim=1)
+        return (
+            self.encoder(pad_to_multiple(image, [self.divisor] * (image.dim() - 2)))[-1][0].flatten(1, -2).mean(dim=1)
+        )
 
 
 class SmallClassifier(nn.Module):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
-from scripts.probabilistic_unet import Reconstruction, one_rater
+from scripts.probabilistic_unet import one_rater
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -13,7 +14,6 @@ from multirater.bundle import (
     Conv,
     ConvUnit,
     Encoder,
-    Labels,
     Segmenter,
     Stochastic,
     conv_block,
@@ -128,9 +128,9 @@ class PHiSeg(Segmenter):
             samples.append(mean + scale * noise)
         return stack_heads(self._partial_sums(samples)[-1:], self.structures)
 
-    def propose(self, image: Tensor, labels: Labels) -> Reconstruction:
-        target = one_rater(labels)
-        unseen, seen = self.encode(image), self.posterior_encoder(torch.cat([image, target.masks[:, :, 0]], dim=1))
+    def forward_train(self, batch: Any) -> Any:
+        image, chosen = batch["image"], one_rater(batch)
+        unseen, seen = self.encode(image), self.posterior_encoder(torch.cat([image, chosen["target"][:, :, 0]], dim=1))
         samples: list[Tensor] = []
         kl = image.new_zeros(())
         for prior, posterior in zip(self.priors, self.posteriors, strict=True):
@@ -139,4 +139,4 @@ class PHiSeg(Segmenter):
             kl = 4 * kl + gaussian_kl(mean, scale, *prior(unseen.pop(), coarser)).sum()  # level l weighs 4^l
             samples.append(mean + scale * torch.randn_like(scale))
         logits = stack_heads(self._partial_sums(samples), self.structures)[0]
-        return Reconstruction(logits, None, kl / len(image), target)
+        return chosen | {"logits": logits, "kl": kl / len(image)}

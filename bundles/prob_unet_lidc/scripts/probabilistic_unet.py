@@ -4,28 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from multirater.bundle import Conv, Decoder, Encoder, Labels, Proposal, Segmenter, Stochastic, gaussian_kl, stack_heads
+from multirater.bundle import Conv, Decoder, Encoder, Segmenter, Stochastic, gaussian_kl, stack_heads
 
 LOG_SCALE_BOUND = 7.0
 
 
-@dataclass(frozen=True, eq=False)
-class Reconstruction(Proposal):
-    """A proposal for the one rater per image that the posterior saw. Its ``kl`` is the mean over the images."""
-
-    target: Labels
-
-
-def one_rater(labels: Labels) -> Labels:
-    """The masks of one rater per image, chosen at random among those who labelled it."""
-    chance = labels.present.any(dim=1) * (1 + torch.rand(labels.present.shape[::2], device=labels.present.device))
-    images, raters = torch.arange(len(chance)), chance.argmax(dim=1)
-    return Labels((labels.masks[images, :, raters, None] >= 0.5).float(), labels.present[images, :, raters, None])
+def one_rater(batch: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The ``target`` masks of one rater per image, chosen at random among those who labelled it, and their flags."""
+    label, present = batch["label"], batch["present"]
+    lots = present.any(dim=1) * (1 + torch.rand(present.shape[::2], device=present.device))
+    images, raters = torch.arange(len(lots)), lots.argmax(dim=1)
+    return {"target": (label[images, :, raters, None] >= 0.5).float(), "present": present[images, :, raters, None]}
 
 
 @dataclass(frozen=True)
@@ -34,10 +29,10 @@ class ELBOLoss:
 
     beta: float = 1.0
 
-    def __call__(self, proposal: Reconstruction, labels: Labels) -> Tensor:
-        logits, target = proposal.logits.float(), proposal.target
-        errors = F.binary_cross_entropy_with_logits(logits, target.masks.expand_as(logits), reduction="none")
-        return (errors.flatten(3).sum(dim=3) * target.present).sum() / len(logits) + self.beta * proposal.kl
+    def __call__(self, output: dict[str, Tensor], batch: dict[str, Tensor]) -> Tensor:
+        logits = output["logits"].float()
+        errors = F.binary_cross_entropy_with_logits(logits, output["target"].expand_as(logits), reduction="none")
+        return (errors.flatten(3).sum(dim=3) * output["present"]).sum() / len(logits) + self.beta * output["kl"]
 
 
 class GaussianEncoder(nn.Module):
@@ -111,9 +106,10 @@ class ProbabilisticUNet(Segmenter):
         return self._combine(features[0], self.sample(features[1], features[2]))
 
     @torch.jit.unused
-    def propose(self, image: Tensor, labels: Labels) -> Reconstruction:
-        target = one_rater(labels)
+    def forward_train(self, batch: Any) -> Any:
+        """A reconstruction of the one rater per image that the posterior saw. ``kl`` is the mean over images."""
+        image, chosen = batch["image"], one_rater(batch)
         features, *prior = self.encode(image)
-        mean, scale = self.posterior(torch.cat([image, target.masks[:, :, 0]], dim=1))
+        mean, scale = self.posterior(torch.cat([image, chosen["target"][:, :, 0]], dim=1))
         logits = self._combine(features, (mean + scale * torch.randn_like(scale))[None])[0]
-        return Reconstruction(logits, None, gaussian_kl(mean, scale, *prior).sum(dim=1).mean(), target)
+        return chosen | {"logits": logits, "kl": gaussian_kl(mean, scale, *prior).sum(dim=1).mean()}

@@ -80,7 +80,7 @@ def with_validation(cases: Sequence[Case], fraction: float, seed: int, known: Co
     """Give every case a split. If none is for validation, that share of the training patients becomes so.
 
     Args:
-        known: patients that the starting weights were trained on, who would flatter a validation.
+        known: patients that the starting weights were trained on, who are never drawn.
     """
     cases = [case if case.split else replace(case, split="train") for case in cases]
     patients = {case.patient for case in cases if case.split == "train"}
@@ -89,8 +89,8 @@ def with_validation(cases: Sequence[Case], fraction: float, seed: int, known: Co
         raise InputError(f"The data has only the splits {splits}. Add labelled cases for training.")
     if not fraction or any(case.split == "val" for case in cases):
         return cases
-    count = min(max(round(fraction * len(patients)), 1), len(patients) - 1)
-    held = set(shuffled_patients(patients.difference(known), seed)[:count])
+    unseen = shuffled_patients(patients.difference(known), seed)
+    held = set(unseen[: min(max(round(fraction * len(unseen)), 1), len(unseen) - 1)])
     return [replace(case, split="val") if case.patient in held else case for case in cases]
 
 

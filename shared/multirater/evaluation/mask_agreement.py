@@ -65,7 +65,7 @@ def compare(case: CaseFingerprint, structures: Structures) -> list[Compared]:
     for name in structures:
         if not (masks := rater_masks(case.labels, structures, name, case.box)):
             continue
-        patterns, raters = Patterns.of(list(masks.values()), 2, int(np.prod(case.image.shape))), list(masks)
+        patterns, raters = Patterns.from_maps(list(masks.values()), 2, int(np.prod(case.image.shape))), list(masks)
         shared = patterns.labels.T * patterns.counts @ patterns.labels
         surfaces, pairs = [surface(mask[patterns.box], spacing, axes) for mask in masks.values()], {}
         for a, b in itertools.combinations(range(len(raters)), 2):

@@ -28,7 +28,7 @@ from ..io.names import squeezed_name
 from ..io.picture_masks import DARK, border_of
 from ..metrics.arrays import as_probabilities
 from ..system.files import case_folder, file_name
-from .scores import Estimate, between
+from .scores import Estimate, between, weighted_vote
 
 logger = logging.getLogger(__name__)
 
@@ -115,14 +115,11 @@ def _from_our_folder(folder: Path, image: Image, samples: int) -> Estimate:
     if packed.shape[1] != len(between(probability)):
         raise InputError(f"{folder} has sample_bits.npz and {PROBABILITY} of different runs. Run the inference again.")
     masks = {name: partial(_map, folder / file_name(f"{name}.nii.gz"), image) for name in summary["hypotheses"]}
-    inside = probability > 0
-    weighted = zip(summary["weights"], masks.values(), strict=True)
-    vote = np.zeros_like(probability)
-    vote[inside] = sum(weight * read()[inside].astype(float) for weight, read in weighted)
+    vote = weighted_vote(summary["weights"], (read() for read in masks.values()))
     bits = np.unpackbits(packed, axis=0, count=summary["samples"]).view(bool)
     maps = {name: partial(_map, folder / f"{name}.nii.gz", image) for name in ("disagreement", "epistemic")}
     raters = {name.removeprefix("rater_"): read for name, read in masks.items() if name.startswith("rater_")}
-    return Estimate(probability, vote, bits, maps, raters)
+    return Estimate(probability, vote, bits, maps, raters, postprocessed=_map(folder / "consensus.nii.gz", image) > 0)
 
 
 def _whole_values(maps: np.ndarray) -> set[int] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -30,6 +30,7 @@ class Estimate:
         bits: ``(samples, voxels)`` at the voxels with 0 < p < 1, first axis fastest. Elsewhere all samples agree.
         maps, outlines: by name, for pictures alone, and made when they are asked for.
         levels: if the samples are the probability's level sets, their levels. ``bits`` then has no columns.
+        postprocessed: the consensus, if it may be another than p ≥ 0.5.
     """
 
     probability: np.ndarray
@@ -38,14 +39,18 @@ class Estimate:
     maps: Mapping[str, Later] = field(default_factory=dict)
     outlines: Mapping[str, Later] = field(default_factory=dict)
     levels: np.ndarray | None = None
+    postprocessed: np.ndarray | None = None
 
     @classmethod
-    def of(cls, prediction: Prediction, samples: int) -> Estimate:
+    def from_prediction(cls, prediction: Prediction, samples: int) -> Estimate:
         bits = np.unpackbits(prediction.sample_bits(samples), axis=0, count=samples).view(bool)
         maps = {name: partial(getattr, prediction, name) for name in ("disagreement", "epistemic")}
         raters = prediction.sampling.raters or ()
         outlines = {rater: partial(prediction.hypothesis, index) for index, rater in enumerate(raters)}
-        return cls(prediction.probability, prediction.vote, bits, maps, outlines)
+        if prediction.postprocessed is None:
+            return cls(prediction.probability, prediction.vote, bits, maps, outlines)
+        vote = weighted_vote(prediction.weights, map(prediction.hypothesis, range(len(prediction.weights))))
+        return cls(prediction.probability, vote, bits, maps, outlines, postprocessed=prediction.consensus)
 
     @classmethod
     def from_samples(cls, samples: Sequence[np.ndarray] | np.ndarray) -> Estimate:
@@ -69,6 +74,10 @@ class Estimate:
         return cls(snapped, snapped, np.zeros((samples, 0), bool), levels=levels)
 
     @cached_property
+    def consensus(self) -> np.ndarray:
+        return self.probability >= 0.5 if self.postprocessed is None else self.postprocessed
+
+    @cached_property
     def _varied(self) -> np.ndarray:
         return between(self.probability)
 
@@ -80,6 +89,15 @@ class Estimate:
         samples, varied = np.tile(values >= 1, (len(self.bits), 1)), (values > 0) & (values < 1)
         samples[:, varied] = self.bits.take(self._varied.searchsorted(voxels[varied]), axis=1)
         return samples
+
+
+def weighted_vote(weights: Iterable[float], masks: Iterable[np.ndarray]) -> np.ndarray:
+    """The summed weights of the masks that include each voxel. One mask is in memory at a time."""
+    vote = None
+    for weight, mask in zip(weights, masks, strict=True):
+        vote = np.zeros_like(mask, float) if vote is None else vote
+        vote[mask > 0] += weight
+    return np.asarray(vote, np.float32)
 
 
 def between(probability: np.ndarray) -> np.ndarray:
@@ -110,8 +128,9 @@ def score(case: Case, structure: str, estimate: Estimate, raters: Mapping[str, n
     """Counts a block at a time, so that memory stays small, and only where somebody includes a voxel."""
     masks = [mask.ravel("F") for mask in raters.values()]
     probability, vote = estimate.probability.ravel("F"), estimate.vote.ravel("F")
-    anywhere = probability > 0
-    for mask in masks:
+    included = estimate.consensus.ravel("F")
+    anywhere = (probability > 0) | (vote > 0)
+    for mask in (included, *masks):
         anywhere |= mask
     used, samples = np.flatnonzero(anywhere), len(estimate.bits)
     tables, calibration, overlap = np.zeros((2, LEVELS, LEVELS), int), np.zeros((3, BINS)), np.zeros(2, int)
@@ -125,7 +144,7 @@ def score(case: Case, structure: str, estimate: Estimate, raters: Mapping[str, n
         predicted, drawn = probability[voxels], np.array([mask[voxels] for mask in masks])
         tables += [level_table(predicted, drawn), level_table(vote[voxels], drawn)]
         voted = drawn.mean(axis=0)
-        consensus, majority, seen = predicted >= 0.5, voted >= 0.5, predicted > 0
+        consensus, majority, seen = included[voxels], voted >= 0.5, predicted > 0
         overlap += [(consensus & majority).sum(), consensus.sum() + majority.sum()]
         bins = (predicted[seen] * BINS).astype(int).clip(max=BINS - 1)
         calibration += [np.bincount(bins, weights, BINS) for weights in (None, predicted[seen], voted[seen])]
@@ -139,14 +158,11 @@ def score(case: Case, structure: str, estimate: Estimate, raters: Mapping[str, n
 
 
 @dataclass(frozen=True)
-class ScoreCases:
-    """A bundle's ``postprocessing`` for evaluation: gives an item the ``scores`` of its structures."""
+class ScoreCase:
+    """The last step of an evaluation: the scores of an item's structures."""
 
     samples: int = 100
 
-    def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
-        case, result = data["case"], data["pred"]
-        scores = [
-            score(case, name, Estimate.of(result[name], self.samples), raters) for name, raters in data["masks"].items()
-        ]
-        return data | {"scores": scores}
+    def __call__(self, data: dict[str, Any]) -> list[Score]:
+        estimates = ((name, Estimate.from_prediction(data["pred"][name], self.samples)) for name in data["masks"])
+        return [score(data["case"], name, estimate, data["masks"][name]) for name, estimate in estimates]

@@ -47,7 +47,7 @@ def case_table(scores: Sequence[Score], seen: Mapping[str, str | None]) -> pd.Da
 def summarise(scores: Sequence[Score], table: pd.DataFrame) -> dict[str, Any]:
     """The content of ``metrics.json``."""
     columns = [*METRICS, "dice"]
-    foresight = -table[["diversity", "similarity"]].corr("spearman").to_numpy()[0, 1]
+    rank_correlation = -table[["diversity", "similarity"]].corr("spearman").to_numpy()[0, 1]
     structures = table.groupby("structure", sort=False)[columns].mean().to_dict("index")
     for name, figures in structures.items():
         figures["pooled_dice"] = _dice(
@@ -57,7 +57,7 @@ def summarise(scores: Sequence[Score], table: pd.DataFrame) -> dict[str, Any]:
         **table[columns].mean().to_dict(),
         "intervals": patient_intervals(table, columns),
         "structures": structures,
-        "diversity_error_correlation": None if np.isnan(foresight) else float(foresight),
+        "diversity_error_correlation": None if np.isnan(rank_correlation) else float(rank_correlation),
         "calibration": _calibration(np.sum([own.calibration for own in scores], axis=0)),
         "cases": table["case"].nunique(),
         "patients": table["patient"].nunique(),

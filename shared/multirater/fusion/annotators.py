@@ -18,7 +18,7 @@ WANTED = 200
 
 
 @dataclass(frozen=True, eq=False)
-class Beliefs:
+class ConfusionPrior:
     """Each matrix is drawn towards the crowd's or, for a rater whose skill is known, towards that skill.
 
     Attributes:
@@ -31,9 +31,9 @@ class Beliefs:
     shrinkage: float
 
     @classmethod
-    def of(
+    def from_skills(
         cls, raters: Sequence[str], classes: int, shrinkage: float, priors: Iterable[tuple[str, float]] | None
-    ) -> Beliefs:
+    ) -> ConfusionPrior:
         skills = np.full(len(raters), np.nan)
         for name, skill in priors or ():
             if name not in raters:
@@ -52,26 +52,28 @@ class Beliefs:
         skills = self.skills[self.known, None, None]
         return np.where(np.eye(self.classes, dtype=bool), skills, (1 - skills) / (self.classes - 1))
 
-    def imagined(self, counts: np.ndarray) -> np.ndarray:
-        """The labels that these beliefs add to ``(raters, true, said)`` counts."""
+    def pseudo_counts(self, counts: np.ndarray) -> np.ndarray:
+        """The labels that these prior add to ``(raters, true, said)`` counts."""
         added = np.broadcast_to(self.shrinkage * normalised(counts.sum(axis=0)), counts.shape).copy()
         added[self.known] = PRIOR_LABELS * self.stated
         return added
 
-    def renaming(self, votes: Votes, chances: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    def renaming(self, votes: Votes, probabilities: np.ndarray, matrices: np.ndarray) -> np.ndarray:
         """Which of a network's classes each true class is, by the known raters' labels.
 
         The other raters' labels are just as likely under any renaming, so only these can tell.
         """
         by_known = self.known[votes.rater]
-        truth = posterior(votes.where(~by_known), matrices, chances)
+        truth = posterior(votes.where(~by_known), matrices, probabilities)
         counts = confusions(votes.where(by_known), truth)[self.known]
         fit = np.einsum("rks,rcs->ck", counts, np.log(self.stated))
         return linear_sum_assignment(fit + 0.5 * np.eye(self.classes), maximize=True)[1]
 
-    def estimate(self, votes: Votes, chances: np.ndarray | None = None) -> Fused:
-        """The true classes and the matrices, from the votes and, if there is one, a network's chances for each item."""
-        return estimate(votes, chances, chances, imagined=self.imagined, tolerance=1e-4, iterations=100)
+    def estimate(self, votes: Votes, probabilities: np.ndarray | None = None) -> Fused:
+        """The true classes and the matrices, from the votes and any network's probabilities for each item."""
+        return estimate(
+            votes, probabilities, probabilities, pseudo_counts=self.pseudo_counts, tolerance=1e-4, iterations=100
+        )
 
 
 def interval(right: np.ndarray, tried: np.ndarray) -> np.ndarray:
@@ -90,9 +92,9 @@ def skills(found: Fused, votes: Votes) -> np.ndarray:
     return interval(skill * votes.per_rater, votes.per_rater)
 
 
-def entropy(chances: np.ndarray) -> np.ndarray:
+def entropy(probabilities: np.ndarray) -> np.ndarray:
     """In nats, along the last axis."""
-    return entr(chances).sum(axis=-1)
+    return entr(probabilities).sum(axis=-1)
 
 
 def wanted_labels(found: Fused, votes: Votes) -> list[tuple[int, int, float]]:
@@ -103,8 +105,8 @@ def wanted_labels(found: Fused, votes: Votes) -> list[tuple[int, int, float]]:
     noise, wanted = entropy(found.matrices), []
     open_to = np.bincount(votes.matrix.nonzero()[0], minlength=votes.items) < np.count_nonzero(votes.per_rater)
     for item in np.lexsort((-entropy(found.posterior), ~open_to))[: 5 * WANTED]:
-        chances = found.posterior[item]
-        gains = np.where(votes.per_rater > 0, entropy(chances @ found.matrices) - noise @ chances, -np.inf)
+        probabilities = found.posterior[item]
+        gains = np.where(votes.per_rater > 0, entropy(probabilities @ found.matrices) - noise @ probabilities, -np.inf)
         gains[votes.on_items(np.array([item])).rater] = -np.inf
         if gains.max() > -np.inf:
             wanted.append((int(item), int(gains.argmax()), max(float(gains.max()), 0.0)))

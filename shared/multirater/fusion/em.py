@@ -37,10 +37,10 @@ def confusions(votes: Votes, truth: np.ndarray) -> np.ndarray:
 
 
 def posterior(votes: Votes, matrices: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """``(items, classes)`` chances, from a prior for all items or for each."""
+    """``(items, classes)`` probabilities, from a prior for all items or for each."""
     logs = votes.matrix @ np.log(matrices).swapaxes(1, 2).reshape(-1, votes.classes) + np.log(np.maximum(prior, FLOOR))
-    chances = np.exp(logs - logs.max(axis=1, keepdims=True))
-    return chances / chances.sum(axis=1, keepdims=True)
+    probabilities = np.exp(logs - logs.max(axis=1, keepdims=True))
+    return probabilities / probabilities.sum(axis=1, keepdims=True)
 
 
 def estimate(
@@ -48,7 +48,7 @@ def estimate(
     start: np.ndarray | None = None,
     prior: np.ndarray | None = None,
     weights: np.ndarray | None = None,
-    imagined: Callable[[np.ndarray], np.ndarray] | None = None,
+    pseudo_counts: Callable[[np.ndarray], np.ndarray] | None = None,
     tolerance: float = 1e-7,
     iterations: int = 1000,
 ) -> Fused:
@@ -58,18 +58,18 @@ def estimate(
         start: the first guess at the posterior; by default, the shares of the vote.
         prior: the classes' shares, overall or for each item; by default they are estimated along the way.
         weights: how many items each stands for.
-        imagined: from the observed `confusions` to counts that are added to them, as a prior.
+        pseudo_counts: from the observed `confusions` to counts that are added to them, as a prior.
     """
-    chances = normalised(votes.counts) if start is None else start
+    probabilities = normalised(votes.counts) if start is None else start
     matrices = np.zeros((votes.raters, votes.classes, votes.classes))
     for _ in range(iterations):
-        truth = chances if weights is None else chances * weights[:, None]
+        truth = probabilities if weights is None else probabilities * weights[:, None]
         counts = confusions(votes, truth)
-        before, matrices = matrices, normalised(counts + imagined(counts) if imagined else counts)
-        chances = posterior(votes, matrices, normalised(truth.sum(axis=0)) if prior is None else prior)
+        before, matrices = matrices, normalised(counts + pseudo_counts(counts) if pseudo_counts else counts)
+        probabilities = posterior(votes, matrices, normalised(truth.sum(axis=0)) if prior is None else prior)
         if np.abs(matrices - before).max() < tolerance:
             break
-    return Fused(chances, matrices)
+    return Fused(probabilities, matrices)
 
 
 def dawid_skene(votes: Votes) -> Fused:

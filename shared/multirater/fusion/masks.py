@@ -22,9 +22,9 @@ def fit(patterns: Patterns) -> Fused:
     return estimate(votes, prior=normalised(patterns.counts @ votes.counts), weights=patterns.counts, tolerance=1e-6)
 
 
-def likeliest(chances: np.ndarray) -> np.ndarray:
+def likeliest(probabilities: np.ndarray) -> np.ndarray:
     """Each row's class. A tie goes to the highest of the tied, so a voxel that half would include is included."""
-    return chances.shape[1] - 1 - chances.astype(np.float32)[:, ::-1].argmax(axis=1)
+    return probabilities.shape[1] - 1 - probabilities.astype(np.float32)[:, ::-1].argmax(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ def staple(masks: Any) -> Staple:
     >>> result = staple(masks)
     >>> result.probability, result.sensitivity, result.specificity
     """
-    patterns = Patterns.of(list(as_masks(masks, "masks")), 2)
+    patterns = Patterns.from_maps(list(as_masks(masks, "masks")), 2)
     found = fit(patterns)
     seen = patterns.counts @ patterns.votes().counts > 0
     specificity, sensitivity = np.where(seen, found.matrices.diagonal(axis1=1, axis2=2), np.nan).T
@@ -73,7 +73,7 @@ class MultiLabelStaple:
     @cached_property
     def probability(self) -> np.ndarray:
         """``(values, *spatial)``."""
-        return np.stack([self._patterns.map(chances) for chances in self._posterior.T.astype(np.float32)])
+        return np.stack([self._patterns.map(probabilities) for probabilities in self._posterior.T.astype(np.float32)])
 
 
 def multi_label_staple(labels: Any) -> MultiLabelStaple:
@@ -87,6 +87,6 @@ def multi_label_staple(labels: Any) -> MultiLabelStaple:
             f"Give up to {MAX_LABELS} whole values from 0 up."
         )
     numbered = stack if values[-1] == len(values) - 1 else values.searchsorted(stack)
-    patterns = Patterns.of(list(numbered), len(values))
+    patterns = Patterns.from_maps(list(numbered), len(values))
     result = fit(patterns)
     return MultiLabelStaple(values, result.matrices, patterns, result.posterior)

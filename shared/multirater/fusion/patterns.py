@@ -40,7 +40,7 @@ class Patterns:
     places: np.ndarray
 
     @classmethod
-    def of(cls, maps: Sequence[np.ndarray], classes: int, voxels: int | None = None) -> Patterns:
+    def from_maps(cls, maps: Sequence[np.ndarray], classes: int, voxels: int | None = None) -> Patterns:
         """From a map of 0 to ``classes - 1`` per rater. ``voxels`` is the whole image's, if the maps are cropped."""
         box = enclosing(map(bounding_box, maps), maps[0].ndim)
         codes: np.ndarray = np.zeros_like(maps[0][box], np.uint8)

@@ -31,7 +31,7 @@ class Taps:
     fraction: np.ndarray
 
     @classmethod
-    def of(cls, stored: int, working: int, side: slice) -> Taps:
+    def from_sizes(cls, stored: int, working: int, side: slice) -> Taps:
         """For the stored voxels whose lower neighbour lies in ``side``, counting from its start."""
         at = ((np.arange(stored) + 0.5) * (working / stored) - 0.5).clip(0, working - 1)
         (own,) = np.nonzero((side.start <= at) & (at < side.stop))
@@ -155,12 +155,12 @@ class Tile:
         return Voxels.counted(self.sampling, flat[sure], flat[varied], votes.take(varied, axis=1), self._kept(varied))
 
 
-class Tally:
+class VoteAccumulator:
     """Counts the votes of the stored voxels that belong to a box of the network's grid."""
 
     def __init__(self, grid: Grid, box: Box, sampling: Sampling) -> None:
         self.grid = grid
-        first, *rest = map(Taps.of, sizes(grid.field), grid.working, box)
+        first, *rest = map(Taps.from_sizes, sizes(grid.field), grid.working, box)
         plane = len(sampling.weights) * math.prod(len(own.stored) for own in rest)
         step = max(TILE // max(plane, 1), 1)
         starts = range(0, len(first.stored) if plane else 0, step)

@@ -21,7 +21,7 @@ def attention_planes(network: OMBAUNet, item: dict[str, Any], centre: Sequence[i
     grid = item["grid"]
     against = [axis for axis, side in enumerate(grid.facing[: len(centre)]) if side not in "RAS"]
     voxel, working = np.array(centre), np.array(grid.working)
-    voxel[against] = (np.array(Grid.of(item["source"]).working) - 1 - voxel)[against]
+    voxel[against] = (np.array(Grid.from_image(item["source"]).working) - 1 - voxel)[against]
     at = ((voxel - [side.start for side in grid.field]) * working // sizes(grid.field)).clip(0, working - 1).tolist()
     near = grown(tuple(slice(k, k + 1) for k in at), REACH, REACH, grid.working)
     image = item["image"][None, :, *near].to(next(network.parameters()).device)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from ..errors import attempt
 from ..fusion.annotators import entropy
 from ..planning.class_plan import ClassPlan
 from ..system.devices import reduced_precision
-from .engine import Predictor
 
 VALUES_AT_ONCE = 2**17
 
@@ -32,9 +32,11 @@ class Classification:
     entropy: float
 
     @classmethod
-    def of(cls, classes: Sequence[str], chances: np.ndarray) -> Classification:
+    def from_probabilities(cls, classes: Sequence[str], probabilities: np.ndarray) -> Classification:
         return cls(
-            classes[int(chances.argmax())], dict(zip(classes, chances.tolist(), strict=True)), float(entropy(chances))
+            classes[int(probabilities.argmax())],
+            dict(zip(classes, probabilities.tolist(), strict=True)),
+            float(entropy(probabilities)),
         )
 
 
@@ -52,11 +54,22 @@ class ClassInferer(Inferer):
 
     @torch.no_grad()
     def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> np.ndarray:
-        device, chances = next(network.parameters()).device, [np.zeros((0, len(self.plan.classes)))]
+        device, probabilities = next(network.parameters()).device, [np.zeros((0, len(self.plan.classes)))]
         for batch in inputs.split(items_at_once(self.plan)) if len(inputs) else ():
             with reduced_precision(device, self.amp):
-                chances.append(network(batch.to(device, torch.float32)).double().softmax(dim=1).cpu().numpy())
-        return np.concatenate(chances)
+                probabilities.append(network(batch.to(device, torch.float32)).double().softmax(dim=1).cpu().numpy())
+        return np.concatenate(probabilities)
+
+    def predict(self, item: dict[str, Any], network: Any) -> np.ndarray:
+        """The probabilities for what a bundle's ``preprocessing`` made of some items."""
+        return self(item["image"], network)
+
+    def over_examples(self, examples: Iterable[Any], network: Any) -> np.ndarray:
+        """The probabilities for training examples, of which only a batch is in memory at a time."""
+        images, parts = (example["image"] for example in examples), [np.zeros((0, len(self.plan.classes)))]
+        while batch := list(islice(images, items_at_once(self.plan))):
+            parts.append(self(torch.from_numpy(np.stack(batch)), network))
+        return np.concatenate(parts)
 
 
 @dataclass(frozen=True)
@@ -75,19 +88,25 @@ class LoadItems(Transform):
         }
 
 
-def fingerprints(images: np.ndarray) -> list[str]:
+def fingerprints(images: Iterable[np.ndarray]) -> list[str]:
     """Tells prepared items apart, whatever their files are called."""
-    return [hashlib.blake2b(image.data, digest_size=8).hexdigest() for image in images]
+    return [hashlib.blake2b(np.ascontiguousarray(image).data, digest_size=8).hexdigest() for image in images]
 
 
 @dataclass(frozen=True, eq=False)
 class Classified:
-    """The items that could be read, with their ``(items, classes)`` chances, and what was wrong with the others."""
+    """The items that could be read, with their ``(items, classes)`` probabilities, and the faults of the others."""
 
     names: list[str]
     fingerprints: list[str]
     faults: list[Exception]
-    chances: np.ndarray
+    probabilities: np.ndarray
+
+    @classmethod
+    def from_batch(cls, data: dict[str, Any]) -> Classified:
+        return cls(
+            [item.name for item in data["items"]], fingerprints(data["image"].numpy()), data["faults"], data["pred"]
+        )
 
     @classmethod
     def joined(cls, parts: Sequence[Classified]) -> Classified:
@@ -95,21 +114,5 @@ class Classified:
             [name for part in parts for name in part.names],
             [fingerprint for part in parts for fingerprint in part.fingerprints],
             [fault for part in parts for fault in part.faults],
-            np.concatenate([part.chances for part in parts]),
+            np.concatenate([part.probabilities for part in parts]),
         )
-
-
-class KeepChances(Transform):
-    """Keeps what is `Classified` of a batch as its ``scores``."""
-
-    def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
-        names = [item.name for item in data["items"]]
-        return data | {"scores": Classified(names, fingerprints(data["image"].numpy()), data["faults"], data["pred"])}
-
-
-class BatchPredictor(Predictor):
-    """A `Predictor` whose cases are batches of items."""
-
-    def predicted(self, case: Any) -> dict[str, Any]:
-        item = self.preprocessing(case)
-        return item | {"pred": self.inferer(item["image"], self.tuned)}

@@ -10,43 +10,27 @@ from typing import Any
 import torch
 from monai.data import Dataset
 from monai.engines import Evaluator
-from torch import Tensor
 
 from ..errors import InputError
 from ..io.weights import load_weights
 from ..networks.blocks import folded
-from ..planning.grid import Grid
 from ..system import processes
 from ..system.workers import attempts
-from .nodules import predict_nodules
-from .prediction import Result
 
 logger = logging.getLogger(__name__)
 
 WORTH_PROCESSES = 32  # cases
 
 
-def predict_item(item: dict[str, Any], inferer: Any, network: torch.nn.Module) -> Any:
-    """The prediction for what a bundle's ``preprocessing`` made of a case."""
-    device = next(network.parameters()).device
-
-    def predict(image: Tensor, grid: Grid | None) -> Result:
-        return inferer(image[None].to(device), network, [grid])[0]
-
-    if "points" in item:
-        return predict_nodules(item["source"], item["points"], inferer.plan, predict)
-    return predict(item["image"], item.get("grid"))
-
-
 class Predictor(Evaluator):
-    """Loads the weights, then takes each case through ``preprocessing``, the network and ``postprocessing``.
+    """Takes each case through ``preprocessing``, the network, ``postprocessing`` and ``finish``.
 
     A faulty case does not stop the others: it is logged, and the run ends by raising an `InputError`. The cases are
     shared among the processes of ``torchrun``. On a CPU, many slices are also shared among the cores, since one slice
     is too small to keep several busy.
 
     Attributes:
-        scores: what ``postprocessing`` put under that key, for every case of every process, in the cases' order.
+        results: what the last step returned, for every case of every process, in the cases' order.
     """
 
     def __init__(
@@ -58,6 +42,7 @@ class Predictor(Evaluator):
         weights: str,
         inferer: Any,
         postprocessing: Callable[[dict[str, Any]], Any],
+        finish: Callable[[dict[str, Any]], Any] | None = None,
     ) -> None:
         self.indices = processes.share(range(len(dataset)))
         super().__init__(device, self.indices, decollate=False)
@@ -67,15 +52,17 @@ class Predictor(Evaluator):
         self.weights = Path(weights)
         self.inferer = inferer
         self.postprocessing = postprocessing
-        self.scores: list[Any] = []
+        self.finish = finish
+        self.results: list[Any] = []
 
-    def predicted(self, case: Any) -> dict[str, Any]:
-        """A case's item with its ``pred``, once `run` has loaded the weights."""
+    def predicted(self, case: Any) -> Any:
+        """A case's item with its post-processed ``pred``, once `run` has loaded the weights."""
         item = self.preprocessing(case)
-        return item | {"pred": predict_item(item, self.inferer, self.tuned)}
+        return self.postprocessing(item | {"pred": self.inferer.predict(item, self.folded)})
 
     def _complete(self, index: int) -> Any:
-        return self.postprocessing(self.predicted(self.dataset[index])).get("scores")
+        item = self.predicted(self.dataset[index])
+        return self.finish(item) if self.finish else item
 
     def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Any]:
         self.outcomes[batchdata] = outcome = next(self.pending)
@@ -85,7 +72,7 @@ class Predictor(Evaluator):
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         load_weights(self.network, self.weights)
-        self.tuned = folded(self.network).to(self.state.device)
+        self.folded = folded(self.network).to(self.state.device)
         self.outcomes: dict[int, Any] = {}
         small = self.state.device.type == "cpu" and self.inferer.plan.spatial_dims == 2 and processes.count() == 1
         self.pending = attempts(self._complete, self.indices, "Predicting", WORTH_PROCESSES if small else None, 1)
@@ -97,4 +84,4 @@ class Predictor(Evaluator):
         outcomes = [own for _, own in sorted(pair for part in processes.gather(self.outcomes) for pair in part.items())]
         if faults := [outcome for outcome in outcomes if isinstance(outcome, InputError)]:
             raise InputError(f"{len(faults)} of {len(outcomes)} cases failed. {faults[0]}")
-        self.scores = outcomes
+        self.results = outcomes

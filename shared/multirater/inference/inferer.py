@@ -18,9 +18,9 @@ from ..networks.segmenter import Segmenter
 from ..planning.grid import Grid
 from ..planning.plan import Plan
 from ..system.devices import reduced_precision
-from .accumulator import Tally
+from .accumulator import VoteAccumulator
 from .prediction import Prediction, Result, Sampling, Voxels
-from .regions import doubtful_boxes, windows
+from .regions import uncertain_boxes, windows
 
 MAX_DRAWS = 10_000
 MAX_AT_ONCE = 2**24  # voxels, for a network that must see the whole image
@@ -82,7 +82,7 @@ class HypothesisInferer(Inferer):
                 samplings = self._samplings(network, network.weigh(features), draws, len(own_grids))
             for box in self._boxes(network, features, draws, relative(core, window), sizes(window)):
                 placed = tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(box, window, strict=True))
-                tallies = [Tally(grid, placed, own) for grid, own in zip(own_grids, samplings, strict=True)]
+                tallies = [VoteAccumulator(grid, placed, own) for grid, own in zip(own_grids, samplings, strict=True)]
                 for first, logits in self._logits(network, features, grown(box, 0, 1, sizes(window)), draws):
                     for tally, own in zip(tallies, logits.flatten(1, 2).unbind(1), strict=True):
                         if network.latent:
@@ -93,6 +93,14 @@ class HypothesisInferer(Inferer):
                     own_parts += tally.finish()
         found = iter(zip(own_grids, samplings, map(Voxels.joined, samplings, parts), strict=True))
         return [Result({name: Prediction(*next(found)) for name in names}) for _ in inputs]
+
+    def predict(self, item: dict[str, Any], network: Any) -> Result:
+        """The prediction for what a bundle's ``preprocessing`` made of a case."""
+
+        def on_image(image: Tensor, grid: Grid) -> Result:
+            return self(image[None].to(next(network.parameters()).device), network, [grid])[0]
+
+        return item["track"](on_image) if "track" in item else on_image(item["image"], item["grid"])
 
     def _windows(self, network: Segmenter, shape: tuple[int, ...]) -> list[tuple[Box, Box]]:
         if not (network.latent or self.plan.anonymous):
@@ -117,7 +125,7 @@ class HypothesisInferer(Inferer):
         if self.exact or network.latent or draws < WORTH_SCREENING:
             return [core]
         probes = torch.cat([logits for _, logits in self._logits(network, features, whole(shape), 2)])
-        return doubtful_boxes(probes.flatten(1, 3), core)
+        return uncertain_boxes(probes.flatten(1, 3), core)
 
     def _logits(self, network: Segmenter, features: list[Tensor], box: Box, draws: int) -> Iterator[tuple[int, Tensor]]:
         """Batches of `Segmenter.decode` within a box, each with the number of its first draw."""

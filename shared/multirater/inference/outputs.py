@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from monai.transforms import Transform
 
 from ..errors import InputError
 from ..io.dicom_seg import dicom_seg_bytes
@@ -57,10 +56,10 @@ def _sample_bits(prediction: Prediction, samples: int) -> bytes:
 
 def _layers(prediction: Prediction) -> np.ndarray:
     """The consensus and each hypothesis, as ``(segments, x, y, z)`` with the first axis fastest."""
-    voxels, shape = prediction.voxels, (*prediction.grid.shape, 1)[:3]
+    shape = (*prediction.grid.shape, 1)[:3]
     layers = np.zeros((math.prod(shape), 1 + len(prediction.names)), bool)
-    layers[voxels.sure] = True
-    layers[voxels.varied] = np.vstack([voxels.values[0] >= 0.5, voxels.majorities]).T
+    for index, layer in enumerate(layers.T):
+        layer[prediction.mask_voxels(index)] = True
     return layers.reshape(*shape[::-1], -1).T
 
 
@@ -105,7 +104,7 @@ def prediction_files(
 
 
 @dataclass
-class SavePrediction(Transform):
+class WritePrediction:
     """Writes an item's ``pred`` to ``<output_dir>/<case>/``, in a folder per structure if there are several.
 
     If DICOM-SEG cannot be written, the other files are, and an `InputError` follows.
@@ -121,7 +120,7 @@ class SavePrediction(Transform):
     dicom_seg: bool = False
     unfinished: bool = False
 
-    def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
+    def __call__(self, data: dict[str, Any]) -> None:
         result: Result = data["pred"]
         case, fault = data["case"], None
         files: dict[str, bytes] = {}
@@ -144,4 +143,3 @@ class SavePrediction(Transform):
         folder.for_case(case.name).publish(files)
         if fault:
             raise fault
-        return data

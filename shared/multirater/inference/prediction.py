@@ -113,11 +113,16 @@ def _fields(part: Voxels) -> tuple[np.ndarray, ...]:
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """One structure in one image. Every map is on the image's own grid, and is built when it is asked for."""
+    """One structure in one image. Every map is on the image's own grid, and is built when it is asked for.
+
+    Attributes:
+        postprocessed: the consensus and each hypothesis as `Grid.flat_indices`, if post-processing replaced them.
+    """
 
     grid: Grid
     sampling: Sampling
     voxels: Voxels
+    postprocessed: Sequence[np.ndarray] | None = None
 
     @property
     def weights(self) -> np.ndarray:
@@ -130,9 +135,25 @@ class Prediction:
         for row, own in zip(np.atleast_2d(full), np.atleast_2d(varied), strict=True):
             row[self.voxels.sure if sure else []] = sure
             row[self.voxels.varied] = own
+        return self._unflattened(full)
+
+    def _unflattened(self, flat: np.ndarray) -> np.ndarray:
         dims = len(self.grid.shape)
-        turned = full.reshape(*full.shape[:-1], *self.grid.shape[::-1])
-        return np.moveaxis(turned, range(-dims, 0), range(-1, -dims - 1, -1))
+        reversed_axes = flat.reshape(*flat.shape[:-1], *self.grid.shape[::-1])
+        return np.moveaxis(reversed_axes, range(-dims, 0), range(-1, -dims - 1, -1))
+
+    def mask_voxels(self, index: int) -> np.ndarray:
+        """The `Grid.flat_indices` of the consensus for 0, and of each hypothesis from 1 on."""
+        if self.postprocessed is not None:
+            return self.postprocessed[index]
+        included = self.voxels.majorities[index - 1] if index else self.voxels.values[0] >= 0.5
+        return np.concatenate([self.voxels.sure, self.voxels.varied[included]])
+
+    def mask(self, index: int) -> np.ndarray:
+        """`mask_voxels` as a map."""
+        flat = np.zeros(math.prod(self.grid.shape), bool)
+        flat[self.mask_voxels(index)] = True
+        return self._unflattened(flat)
 
     @property
     def probability(self) -> np.ndarray:
@@ -142,7 +163,7 @@ class Prediction:
     @property
     def consensus(self) -> np.ndarray:
         """p ≥ 0.5, so a tied vote includes the voxel."""
-        return self._full(self.voxels.values[0] >= 0.5)
+        return self.mask(0)
 
     @property
     def disagreement(self) -> np.ndarray:
@@ -162,11 +183,11 @@ class Prediction:
     @property
     def hypotheses(self) -> np.ndarray:
         """``(hypotheses, *shape)``: each one's majority over its draws, ties included."""
-        return self._full(self.voxels.majorities)
+        return np.stack([self.hypothesis(index) for index in range(len(self.weights))])
 
     def hypothesis(self, index: int) -> np.ndarray:
         """One of `hypotheses`."""
-        return self._full(self.voxels.majorities[index])
+        return self.mask(index + 1)
 
     @property
     def names(self) -> list[str]:
@@ -178,8 +199,7 @@ class Prediction:
     @property
     def counts(self) -> list[int]:
         """The voxels of the consensus, then of each hypothesis."""
-        masks = (self.voxels.values[0] >= 0.5, *self.voxels.majorities)
-        return [len(self.voxels.sure) + int(np.count_nonzero(mask)) for mask in masks]
+        return [len(self.mask_voxels(index)) for index in range(1 + len(self.weights))]
 
     @property
     def is_cut_off(self) -> bool:

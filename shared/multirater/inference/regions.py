@@ -52,7 +52,7 @@ def _cost(box: Box) -> int:
     return math.prod(size + 8 for size in sizes(box)) + 1500
 
 
-def doubtful_boxes(probes: Tensor, core: Box) -> list[Box]:
+def uncertain_boxes(probes: Tensor, core: Box) -> list[Box]:
     """Separate boxes in the core that hold all but certain background, from two draws' ``(2, count, *spatial)`` logits.
 
     The allowance grows with the gap between the draws, so it widens where an unfamiliar image unsettles the network.

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import InputError, listed
-from ..model import open_bundle
+from ..migration import current_format
 from ..system.outputs import OutputFolder
 from ..workflows.fit import warn_if_unfinished
+from ..workflows.model import open_bundle
 
 MAIN = b"from multirater.label.app import MultiRaterApp\n"  # Label looks for the app in a main.py
 
@@ -30,7 +31,7 @@ def serve(studies: Path, bundles: Sequence[Path], work_dir: Path, host: str, por
             warn_if_unfinished(bundle)
             partial = first.with_name(".partial")
             skipped = shutil.ignore_patterns("training", "multirater")
-            shutil.copytree(bundle, partial, ignore=skipped, dirs_exist_ok=True)
+            shutil.copytree(current_format(bundle), partial, ignore=skipped, dirs_exist_ok=True)
             partial.rename(first)
     OutputFolder(work_dir / "app", "label", overwrite=True).publish({"main.py": MAIN})
     command = [sys.executable, "-m", "monailabel.main", "start_server", "--host", host, "--port", str(port)]

@@ -20,9 +20,8 @@ from monai.data import MetaTensor
 from ..data.cases import UNNAMED, Case
 from ..data.structures import is_inside
 from ..errors import InputError
-from ..inference import classes, inferer, outputs
-from ..inference.engine import predict_item
-from ..inference.prediction import Prediction, Result
+from ..inference import classes, inferer, outputs, postprocessing
+from ..inference.prediction import Result
 from ..io.formats import read_file
 from ..io.image import Image
 from ..io.points import Mark
@@ -92,18 +91,19 @@ def _scan(path: Path) -> Image:
         return replace(image, shape=image.voxels.shape[1:], spatial_dims=3)
 
 
-class LoadCase(transforms.LoadCase):
-    __doc__ = transforms.LoadCase.__doc__
+class PrepareCase(transforms.PrepareCase):
+    __doc__ = transforms.PrepareCase.__doc__
 
     def __iter__(self) -> Steps:
         yield self._read_request
 
     def _read_request(self, request: Request) -> Request:
-        """For a bundle of centred crops, a click in ``foreground`` is a nodule's voxel."""
+        """For a bundle with a tracker, each click in ``foreground`` is a voxel to start from."""
         path, item = Path(request["image_path"]), {"structures": self.plan.structures, "draws": request.get("draws")}
-        if self.plan.field and self.plan.spatial_dims == 2 and (clicks := request.get("foreground")):
+        if self.tracker and (clicks := request.get("foreground")):
             source = _scan(path)
-            item |= {"source": source, "points": [Mark.within(source, click, "foreground") for click in clicks]}
+            marks = [Mark.within(source, click, "foreground") for click in clicks]
+            item |= replace(self, plan=_plan_for(request, self.plan)).at_points(source, marks)
         else:
             item |= transforms.prepared(_plan_for(request, self.plan), read_file(path, self.plan.spatial_dims))
         return _carrying(request, item)
@@ -141,7 +141,7 @@ class HypothesisInferer(inferer.HypothesisInferer):
             return super().__call__(inputs, network, *args, **kwargs)
         own, draws = copy.copy(self), self.draws if item["draws"] is None else item["draws"]
         own.draws = inferer.checked_count("draws", int(draws) if str(draws).isdecimal() else draws)
-        return [predict_item(item, own, folded(network))]
+        return [own.predict(item, folded(network))]
 
 
 class ClassInferer(classes.ClassInferer):
@@ -156,19 +156,15 @@ class ClassInferer(classes.ClassInferer):
         )
 
 
-def _mask(prediction: Prediction, name: str) -> np.ndarray:
-    return prediction.consensus if name == "consensus" else prediction.hypothesis(prediction.names.index(name))
-
-
-class SavePrediction(outputs.SavePrediction):
-    __doc__ = outputs.SavePrediction.__doc__
+class Postprocess(postprocessing.Postprocess):
+    __doc__ = postprocessing.Postprocess.__doc__
 
     def __iter__(self) -> Steps:
         yield self._answer
 
     def _answer(self, request: Request) -> Request:
         """Masks are numbered by structure, inner ones on top. A map is the highest over the structures, in 8 bits."""
-        item, result = request["image"].meta[ITEM], request["pred"]
+        item, result = request["image"].meta[ITEM], self(request)["pred"]
         structures, first = item["structures"], next(iter(result.values()))
         name = _chosen(request, "map", ["consensus", *SCALES, *first.names])
         wanted = _chosen(request, "structure", [ALL, *result])
@@ -178,8 +174,10 @@ class SavePrediction(outputs.SavePrediction):
             if name in SCALES:
                 np.maximum(answer, (getattr(result[own], name) * SCALES[name]).round(), answer, casting="unsafe")
             else:
-                answer[_mask(result[own], name)] = list(result).index(own) + 1
-        summaries = {own: outputs.summary(prediction, self.samples) for own, prediction in result.items()}
+                answer[result[own].mask(["consensus", *first.names].index(name))] = list(result).index(own) + 1
+        summaries = {
+            own: outputs.summary(prediction, prediction.sampling.max_samples) for own, prediction in result.items()
+        }
         report = {"map": name, "scale": SCALES.get(name, 1), "structures": summaries}
         report["epistemic"] = max(summary["epistemic"] for summary in summaries.values())
         masks = dict.fromkeys(OUTPUTS, _as_label_writes(answer, item["source"]))
@@ -187,24 +185,29 @@ class SavePrediction(outputs.SavePrediction):
         return request | masks | {"pred_meta_dict": geometry, "result": report}
 
 
-class KeepChances(classes.KeepChances):
-    __doc__ = classes.KeepChances.__doc__
+class KeepProbabilities:
+    """A classifier's ``postprocessing``: keeps what is `Classified` of a batch."""
 
     def __init__(self, bundle_root: str = "") -> None:
         name = Path(bundle_root).name.lower()
         self.wants_scores = "classification" in name and "segmentation" not in name  # Label goes by the folder's name
+
+    def __call__(self, data: dict[str, Any]) -> classes.Classified:
+        return classes.Classified.from_batch(data)
 
     def __iter__(self) -> Steps:
         yield self._answer
 
     def _answer(self, request: Request) -> Request:
         """An image filled with the class's number, and the probabilities beside it."""
-        item, chances = request["image"].meta[ITEM], request["pred"]
+        item, probabilities = request["image"].meta[ITEM], request["pred"]
         if self.wants_scores:
-            return request | {"pred": MetaTensor(chances)}
+            return request | {"pred": MetaTensor(probabilities)}
         source = item["source"]
         filled = np.full(
-            source.shape if isinstance(source, Image) else (1, 1), chances.argmax(), np.min_scalar_type(len(chances))
+            source.shape if isinstance(source, Image) else (1, 1),
+            probabilities.argmax(),
+            np.min_scalar_type(len(probabilities)),
         )
-        found = classes.Classification.of(item["classes"], chances)
+        found = classes.Classification.from_probabilities(item["classes"], probabilities)
         return request | {"pred": _as_label_writes(filled, source), "result": asdict(found)}

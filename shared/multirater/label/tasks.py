@@ -14,9 +14,9 @@ from monailabel.interfaces.tasks.train import TrainTask
 from monailabel.tasks.infer.bundle import BundleInferTask
 
 from ..data.structures import numbered
-from ..model import open_bundle
+from ..planning.stored import load_plan
 from ..system.files import exclusive
-from ..workflows.run import resolve
+from ..workflows.model import open_bundle
 
 LEARNING_RATE = 0.002
 
@@ -26,17 +26,17 @@ class Versions:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        plan = self.plan()
-        self.segments = hasattr(plan, "structures")
-        self.takes_clicks = self.segments and bool(plan.field) and plan.spatial_dims == 2
+        parser = open_bundle(self.latest)[0]
+        self.segments = "structures" in parser["plan"]
+        self.takes_clicks = bool(parser.get("tracker"))
 
     @property
     def latest(self) -> Path:
         return max((path for path in self.folder.iterdir() if path.name.isdecimal()), key=lambda path: int(path.name))
 
     def plan(self) -> Any:
-        """The latest version's plan. Weights that do not fit are refused."""
-        return resolve(open_bundle(self.latest)[0], "plan")
+        """The latest version's plan."""
+        return load_plan(self.latest)
 
 
 class Inference(InferTask):

@@ -18,6 +18,7 @@ from ..losses.segmentation import ConsensusLoss
 from ..system import processes
 from ..system.files import write_atomically
 from ..system.outputs import OutputFolder
+from ..workflows.mask_training import crop_settings
 from ..workflows.run import Run, holding
 
 logger = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ def _adopt(bundle: Path, output: Path, seen: SeenImages) -> None:
 
 def tune(run: Run) -> None:
     """Fine-tune what the hypotheses share. The decoders stay as they are, and with them the raters' differences."""
-    if not hasattr(run["plan"], "structures"):
+    if run.classifies:
         raise InputError("MONAI Label sent masks, and this bundle learns classes. Train it on a table of labels.")
     bundle, config = Path(run["bundle_root"]), run.config
     output = bundle / "training" / "label"
@@ -45,6 +46,7 @@ def tune(run: Run) -> None:
     loader, *handlers = config["train"]["handlers"]
     lenient = loader["_target_"] == "CheckpointLoader"  # Label's own, which would pass over keys that do not fit
     values: dict[str, Any] = {"plan": plan, "output_dir": output, "learning_rate": run["learning_rate"] * RATE}
+    values |= crop_settings(run, plan)
     values["train#handlers"] = handlers if lenient else [loader, *handlers]
     listed = run.listed_cases()
     splits = {case.name: case.split for case in reversed(listed)}  # Label may validate on its training images

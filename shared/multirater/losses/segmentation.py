@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from monai.losses import DiceLoss
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..networks.segmenter import Labels, Proposal
+from ..errors import InputError
+from .stock import BinaryLoss
 
 DICE = DiceLoss(batch=True, soft_label=True, smooth_nr=1, smooth_dr=1, reduction="none")
 TINY = 1e-3  # makes two empty masks equal
@@ -32,42 +34,63 @@ def head_loss(logits: Tensor, masks: Tensor, present: Tensor, cross_entropy: flo
     return dice + cross_entropy * errors.sum() / drawn.sum().clamp(min=1)
 
 
+def stock_head_loss(base: BinaryLoss, logits: Tensor, masks: Tensor, present: Tensor) -> Tensor:
+    """The mean of a stock loss over structures and raters, each on the images of the batch that have that mask."""
+    logits = logits.expand_as(masks)
+    terms = [
+        base(*(maps[present[:, structure, rater], structure, rater, None] for maps in (logits, masks)))
+        for structure, rater in present.any(dim=0).nonzero().tolist()
+    ]
+    return sum(terms, 0 * logits.sum()) / max(len(terms), 1)
+
+
 def _distances(first: Tensor, second: Tensor) -> Tensor:
     """1 - IoU between the rows of ``(cases, count, voxels)`` masks."""
     shared = first @ second.mT
     return 1 - (shared + TINY) / (first.sum(-1)[..., None] + second.sum(-1)[:, None] - shared + TINY)
 
 
-def set_loss(logits: Tensor, weights: Tensor, masks: Tensor, present: Tensor, repulsion: float = 1.0) -> Tensor:
+def set_loss(
+    logits: Tensor,
+    weights: Tensor,
+    masks: Tensor,
+    present: Tensor,
+    repulsion: float = 1.0,
+    base: BinaryLoss | None = None,
+) -> Tensor:
     """A loss that ignores the raters' order and number.
 
     Its main term is the weighted GED of the thresholded hypotheses, less the raters' own diversity; gradients pass
     the threshold as if it were the sigmoid. Soft masks would earn diversity that thresholding takes away again.
     A second term draws the nearest hypothesis towards each mask, and a faint cross-entropy reaches the voxels that
-    neither does. ``repulsion`` below 1 trades diversity among the outlines for their closeness to the raters.
+    neither does. ``repulsion`` below 1 trades diversity among the masks for their closeness to the raters.
+    A ``base`` loss takes the place of the second term.
     """
-    scored = present.any(dim=-1)
+    scored, shape = present.any(dim=-1), (-1, 1, *logits.shape[3:])
     logits, weights, present = logits[scored].flatten(2), weights[scored], present[scored]
     masks = (masks[scored].flatten(2) >= 0.5).float()
     share = present / present.sum(dim=1, keepdim=True)
-    outlined = share * masks.any(dim=2)
+    drawn = share * masks.any(dim=2)
     soft = logits.sigmoid()
     hard = soft + ((logits > 0).float() - soft).detach()
-    outlines, nothing = weights[:, :-1], weights[:, -1]
+    non_empty, nothing = weights[:, :-1], weights[:, -1]
 
-    # An outline counts as wrong wherever a rater drew nothing, so that the weight alone says "nothing here".
-    missed = (_distances(hard, masks) * outlined[:, None]).sum(dim=2) + 1 - outlined.sum(dim=1, keepdim=True)
-    across = (outlines * missed).sum(dim=1) + nothing * outlined.sum(dim=1)
-    pairs = (outlines[:, :, None] * outlines[:, None] * _distances(hard, hard)).triu(diagonal=1).sum(dim=(1, 2))
+    # A hypothesis counts as wrong wherever a rater drew nothing, so that the weight alone says "nothing here".
+    missed = (_distances(hard, masks) * drawn[:, None]).sum(dim=2) + 1 - drawn.sum(dim=1, keepdim=True)
+    across = (non_empty * missed).sum(dim=1) + nothing * drawn.sum(dim=1)
+    pairs = (non_empty[:, :, None] * non_empty[:, None] * _distances(hard, hard)).triu(diagonal=1).sum(dim=(1, 2))
     energy = 2 * (across - repulsion * pairs - nothing * (1 - nothing))
 
     errors = (F.softplus(logits).sum(dim=2)[..., None] - logits @ masks.mT) / (masks.sum(dim=2)[:, None] + SMALL_AREA)
-    nearest = (_distances(soft, masks) + errors / 2).amin(dim=1)
-    fit = ((COVERAGE * nearest + BACKGROUND * errors.mean(dim=1)) * outlined).sum(dim=1)
+    nearest, chosen = (_distances(soft, masks) + errors / 2).min(dim=1)
+    if base and drawn.any():
+        case, rater = drawn.nonzero().T
+        nearest = base(logits[case, chosen[case, rater]].view(shape), masks[case, rater].view(shape))
+    fit = ((COVERAGE * nearest + BACKGROUND * errors.mean(dim=1)) * drawn).sum(dim=1)
     return (energy + fit).sum() / scored.sum().clamp(min=1)
 
 
-@dataclass(frozen=True)
+@dataclass
 class MultiRaterLoss:
     """`head_loss`, or `set_loss` if the network weighs its hypotheses, plus the KL of the Bayesian weights.
 
@@ -75,6 +98,7 @@ class MultiRaterLoss:
 
     Attributes:
         cases: how many cases the training set has.
+        base: any MONAI loss on logits and a target, in place of Dice plus cross-entropy.
         shuffle: deal the raters out to the heads at random, as the paper does when they are anonymous.
         mean_map: fit one output to the mean of the raters.
     """
@@ -85,25 +109,37 @@ class MultiRaterLoss:
     repulsion: float = 0.9
     shuffle: bool = False
     mean_map: bool = False
+    base: nn.Module | None = None
 
-    def _targets(self, labels: Labels) -> tuple[Tensor, Tensor]:
-        masks, present = labels.masks, labels.present
+    def __post_init__(self) -> None:
+        if self.base is not None and self.cross_entropy != 1:
+            raise InputError("loss#cross_entropy belongs to the loss that loss#base replaces. Give only one of them.")
+        self.stock = None if self.base is None else BinaryLoss(self.base)
+
+    def _targets(self, batch: dict[str, Tensor], heads: int) -> tuple[Tensor, Tensor]:
+        """The masks and their flags, with each rater's at the place of their head."""
+        masks, present = batch["label"], batch["present"]
         spatial = (..., *[None] * (masks.dim() - 3))
         if self.mean_map:
             count = present.sum(dim=2, keepdim=True)
             return (masks * present[spatial]).sum(dim=2, keepdim=True) / count.clamp(min=1)[spatial], count > 0
+        if heads == 1:
+            return masks, present
+        places = batch["rater"]
         if self.shuffle:
-            order = torch.rand(len(present), 1, present.shape[2]).argsort().to(present.device)
-            return masks.take_along_dim(order[spatial], dim=2), present.take_along_dim(order, dim=2)
-        return masks, present
+            places = torch.rand(len(places), heads).argsort().to(places.device).gather(1, places)
+        dealt = (F.one_hot(places, heads)[:, None] * present[..., None]).to(masks.dtype).mT
+        return (dealt @ masks.flatten(3)).unflatten(3, masks.shape[3:]), dealt.any(dim=3)
 
-    def __call__(self, proposal: Proposal, labels: Labels) -> Tensor:
-        logits = proposal.logits.to(torch.float32, memory_format=torch.contiguous_format)
-        if proposal.weights is None:
-            fit = head_loss(logits, *self._targets(labels), self.cross_entropy)
+    def __call__(self, output: dict[str, Any], batch: dict[str, Tensor]) -> Tensor:
+        logits = output["logits"].to(torch.float32, memory_format=torch.contiguous_format)
+        if output["weights"] is not None:
+            fit = set_loss(logits, output["weights"], batch["label"], batch["present"], self.repulsion, self.stock)
+        elif self.stock:
+            fit = stock_head_loss(self.stock, logits, *self._targets(batch, logits.shape[2]))
         else:
-            fit = set_loss(logits, proposal.weights, labels.masks, labels.present, self.repulsion)
-        return fit + self.kl_weight * proposal.kl / (self.cases * math.prod(logits.shape[3:]))
+            fit = head_loss(logits, *self._targets(batch, logits.shape[2]), self.cross_entropy)
+        return fit + self.kl_weight * output["kl"] / (self.cases * math.prod(logits.shape[3:]))
 
 
 class ConsensusLoss:
@@ -112,12 +148,13 @@ class ConsensusLoss:
     Where hypotheses have weights, it asks only that a clear majority sees something, or nothing, as the mask does.
     """
 
-    def __call__(self, proposal: Proposal, labels: Labels) -> Tensor:
-        logits = proposal.logits.float()
-        if proposal.weights is None:
-            return head_loss(logits.mean(dim=2, keepdim=True), labels.masks, labels.present)
-        outlined = labels.masks.flatten(3).amax(dim=3) >= 0.5
-        shares, nothing = F.normalize(proposal.weights[..., :-1].detach(), p=1, dim=2), proposal.weights[..., -1:]
+    def __call__(self, output: dict[str, Any], batch: dict[str, Tensor]) -> Tensor:
+        logits, weights = output["logits"].float(), output["weights"]
+        masks, present = batch["label"], batch["present"]
+        if weights is None:
+            return head_loss(logits.mean(dim=2, keepdim=True), masks, present)
+        drawn = masks.flatten(3).amax(dim=3) >= 0.5
+        shares, nothing = F.normalize(weights[..., :-1].detach(), p=1, dim=2), weights[..., -1:]
         mean = torch.einsum("bsh,bsh...->bs...", shares, logits)[:, :, None]
-        doubt = (math.log(MAJORITY) - torch.where(outlined, 1 - nothing, nothing).clamp(min=1e-6).log()).relu()
-        return head_loss(mean, labels.masks, labels.present & outlined) + (doubt * labels.present).mean()
+        shortfall = (math.log(MAJORITY) - torch.where(drawn, 1 - nothing, nothing).clamp(min=1e-6).log()).relu()
+        return head_loss(mean, masks, present & drawn) + (shortfall * present).mean()

@@ -60,7 +60,7 @@ class Pairs:
     agreement: np.ndarray
 
     @classmethod
-    def of(cls, votes: Votes) -> Pairs:
+    def from_votes(cls, votes: Votes) -> Pairs:
         ones, shape = np.ones(len(votes.item)), (votes.items * votes.classes, votes.raters)
         said, saw = (
             sparse.csr_array((ones, (rows, votes.rater)), shape)

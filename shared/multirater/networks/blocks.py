@@ -21,6 +21,21 @@ def convolution(bayesian: bool) -> type[Conv]:
     return BayesianConv if bayesian else Conv
 
 
+def pad_to_multiple(tensor: Tensor, multiples: list[int]) -> Tensor:
+    """Extend the far ends of the last axes with zeros, each to a multiple of its number."""
+    padding: list[int] = []
+    for index, multiple in enumerate(multiples):
+        padding = [0, -tensor.shape[tensor.dim() - len(multiples) + index] % multiple] + padding
+    return F.pad(tensor, padding)
+
+
+def crop_to(maps: Tensor, image: Tensor) -> Tensor:
+    """Undo `pad_to_multiple` on channels-first maps of a padded image."""
+    for axis in range(2, image.dim()):
+        maps = maps.narrow(axis, 0, image.shape[axis])
+    return maps
+
+
 def pool(features: Tensor) -> Tensor:
     """Halve each spatial axis by averaging."""
     for axis in range(2, features.dim() - 1):  # on CPUs, avg_pool3d has no bfloat16 and takes ten times as long
@@ -73,8 +88,14 @@ class ConvUnit(nn.Module):
 
 
 def folded(network: Network) -> Network:
-    """A copy for inference, with every normalisation folded into its convolution."""
-    network = copy.deepcopy(network).eval().requires_grad_(False)
+    """A copy for inference, with every normalisation folded into its convolution.
+
+    Activations that a network keeps from training, as DynUNet does, are detached, since they cannot be copied.
+    """
+    attributes = [value for module in network.modules() for value in vars(module).values()]
+    kept = [each for value in attributes for each in (value if isinstance(value, list) else [value])]
+    activations = {id(each): each.detach() for each in kept if isinstance(each, Tensor) and not each.is_leaf}
+    network = copy.deepcopy(network, activations).eval().requires_grad_(False)
     for unit in [module for module in network.modules() if isinstance(module, ConvUnit)]:
         unit.fold()
     return network

@@ -1,6 +1,5 @@
 """A classifier with a confusion matrix per annotator (Tanno et al., CVPR 2019)."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,21 +7,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..io.weights import watch_loading
-
-
-@dataclass(frozen=True, eq=False)
-class Opinion:
-    """What a loss reads of one training pass.
-
-    Attributes:
-        chances: ``(batch, classes)``, of each true class.
-        matrices: ``(raters, true, said)``.
-        order: as in `ConfusionClassifier`.
-    """
-
-    chances: Tensor
-    matrices: Tensor
-    order: Tensor
 
 
 class ConfusionClassifier(nn.Module):
@@ -61,14 +45,14 @@ class ConfusionClassifier(nn.Module):
         return self.interpret(self.classifier(image).flatten(1).float()).index_select(1, self.order)
 
     def matrices(self) -> Tensor:
-        """``(raters, true, said)``, each row adding up to 1."""
+        """``(raters, true, observed)``, each row adding up to 1."""
         positive = F.softplus(self.confusion)
         return (positive / positive.sum(dim=2, keepdim=True)).expand(self.raters, -1, -1)
 
     @torch.jit.unused
-    def propose(self, image: Tensor, votes: Any) -> Any:
-        """One training pass."""
-        return Opinion(self(image).exp(), self.matrices(), self.order)
+    def forward_train(self, batch: Any) -> Any:
+        """One training pass: the true classes' ``probabilities``, the ``matrices`` and the ``order``."""
+        return {"probabilities": self(batch["image"]).exp(), "matrices": self.matrices(), "order": self.order}
 
     @torch.jit.unused
     def set_matrices(self, raters: Any, matrices: Tensor) -> None:

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from ..io.boxes import Box, cut
 from .omba_unet import OMBAUNet
-from .segmenter import Labels, Proposal
 
 
 class PlainUNet(OMBAUNet):
@@ -33,5 +32,5 @@ class PlainUNet(OMBAUNet):
         return cut(self.decode(features), box)
 
     @torch.jit.unused
-    def propose(self, image: Tensor, labels: Labels) -> Proposal:
-        return Proposal(super().decode(self.encode(image))[0], None, torch.zeros(()))
+    def forward_train(self, batch: Any) -> Any:
+        return {"logits": super().decode(self.encode(batch["image"]))[0], "weights": None, "kl": 0}

@@ -2,43 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from ..io.boxes import Box, cut
 from ..io.weights import watch_loading
 from .bayesian import split_axis, weight_kl
-
-
-@dataclass(frozen=True, eq=False)
-class Labels:
-    """Masks of ``(batch, structures, raters, *spatial)`` in 0..1, and ``(batch, structures, raters)`` flags."""
-
-    masks: Tensor
-    present: Tensor
-
-
-@dataclass(frozen=True, eq=False)
-class Proposal:
-    """What a loss reads of one training pass.
-
-    Attributes:
-        logits: ``(batch, structures, hypotheses, *spatial)``.
-        weights: as `Segmenter.weigh` returns them.
-        kl: the divergence of whatever is random from its prior.
-    """
-
-    logits: Tensor
-    weights: Tensor | None
-    kl: Tensor
+from .blocks import crop_to, pad_to_multiple
 
 
 class Segmenter(nn.Module):
-    """A network in two halves, so that many draws share one pass of the first.
+    """A backbone (`encode`) and a rater head (`decode`), so that many draws share one pass of the backbone.
 
     Attributes:
         named: hypothesis ``k`` stands for rater ``k``.
@@ -82,24 +58,23 @@ class Segmenter(nn.Module):
         return None
 
     @torch.jit.unused
-    def propose(self, image: Tensor, labels: Labels) -> Proposal:
-        """One training pass over a padded image, under a fresh draw."""
-        features = self.encode(image)
-        return Proposal(self.decode(features)[0], self.weigh(features), weight_kl(self))
+    def forward_train(self, batch: Any) -> Any:
+        """One training pass over a padded batch, under a fresh draw.
+
+        Returns:
+            ``logits`` of ``(batch, structures, hypotheses, *spatial)``, ``weights`` as `weigh` gives them, and ``kl``,
+            the divergence of whatever is random from its prior.
+        """
+        features = self.encode(batch["image"])
+        return {"logits": self.decode(features)[0], "weights": self.weigh(features), "kl": weight_kl(self)}
 
     def pad(self, image: Tensor) -> Tensor:
         """Extend the far end of each spatial axis with zeros, to a multiple of `divisor`."""
-        padding: list[int] = []
-        for size in image.shape[2:]:
-            padding = [0, -size % self.divisor] + padding
-        return F.pad(image, padding)
+        return pad_to_multiple(image, [self.divisor] * (image.dim() - 2))
 
     def forward(self, image: Tensor) -> Tensor:
         """Logits of ``(batch, structures * hypotheses, *spatial)`` under one draw, for an image of any size."""
-        logits = self.decode(self.encode(self.pad(image)))[0].flatten(1, 2)
-        for axis in range(2, image.dim()):
-            logits = logits.narrow(axis, 0, image.shape[axis])
-        return logits
+        return crop_to(self.decode(self.encode(self.pad(image)))[0].flatten(1, 2), image)
 
 
 def stack_heads(heads: list[Tensor], structures: int) -> Tensor:

@@ -20,7 +20,7 @@ from ..io.arrays import load_array
 from ..io.formats import format_of, read_file
 from ..io.image import Image, from_array
 from ..system.workers import each_result
-from .grid import Grid, upright_axes
+from .grid import Grid, canonical_axes
 from .intensities import network_input
 
 EIGHT_BITS = (0.0, 255.0)
@@ -93,7 +93,7 @@ class ClassPlan:
         window = self.window
         if window and tuple(window) == EIGHT_BITS and source.voxels.dtype != np.uint8:
             window = window if 1 < source.voxels.max() <= 255 and source.voxels.min() >= 0 else None
-        grid = replace(Grid.of(source), working=tuple(self.size))
+        grid = replace(Grid.from_image(source), working=tuple(self.size))
         return network_input(source, [window] * self.channels, grid, self.is_ct and not self.assume_hounsfield)
 
     def load(self, item: Case) -> np.ndarray:
@@ -123,7 +123,7 @@ def _facts(item: Case, spatial_dims: int) -> tuple[tuple[int, ...], int, bool, b
     image = read_item(item, spatial_dims)
     assert isinstance(image, Image)
     values = image.voxels.ravel("K")[:: image.voxels.size // 1000 + 1].copy()
-    return upright_axes(image)[0], len(image.voxels), image.voxels.dtype == np.uint8, looks_like_ct(image), values
+    return canonical_axes(image)[0], len(image.voxels), image.voxels.dtype == np.uint8, looks_like_ct(image), values
 
 
 def derive_class_plan(label_set: LabelSet, working_size: int, modality: str | None = None) -> ClassPlan:

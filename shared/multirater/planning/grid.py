@@ -27,7 +27,7 @@ def _orientation(affine: np.ndarray | None, facing: str = "RAS") -> tuple[list[i
     return np.argsort(towards).tolist(), np.flatnonzero(sense < 0).tolist()
 
 
-def upright_axes(image: Image) -> tuple[tuple[int, ...], tuple[float, ...] | None]:
+def canonical_axes(image: Image) -> tuple[tuple[int, ...], tuple[float, ...] | None]:
     """An image's shape and spacing with its axes towards R, A and S, less a 2D image's flat one."""
     shape = image.voxels.shape[1:]
     axes = [axis for axis in _orientation(image.affine)[0] if shape[axis] > 1 or image.spatial_dims == 3]
@@ -65,12 +65,12 @@ class Grid:
         return cls(shape, None, whole(shape), shape)
 
     @classmethod
-    def of(cls, image: Image) -> Grid:
+    def from_image(cls, image: Image) -> Grid:
         """All of an image, upright, at its own resolution."""
-        shape = upright_axes(image)[0]
+        shape = canonical_axes(image)[0]
         return cls(image.shape, image.affine, whole(shape), shape, source=image.without_voxels())
 
-    def upright(self, voxel: np.ndarray) -> np.ndarray:
+    def canonical_index(self, voxel: np.ndarray) -> np.ndarray:
         """The place of a volume's stored voxel in `view`."""
         order, backwards = _orientation(self.affine, self.facing)
         along = [self.shape[axis] - 1 - voxel[axis] if axis in backwards else voxel[axis] for axis in order]

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..data.settings import Structures
 from ..errors import InputError
 from ..io.image import Image, has_geometry
-from .grid import Grid, upright_axes
+from .grid import Grid, canonical_axes
 from .intensities import network_input
 
 MAX_WORKING_VOXELS = {2: 2**24, 3: 2**28}
@@ -54,7 +54,7 @@ class Plan:
 
     def grid(self, image: Image) -> Grid:
         """The way from this image to the network's grid."""
-        shape, spacing = upright_axes(image)
+        shape, spacing = canonical_axes(image)
         zoom = np.ones(len(shape)) / self.shrink
         if self.spacing is not None and spacing is not None:
             zoom *= np.divide(spacing, self.spacing)

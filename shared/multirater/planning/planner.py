@@ -16,7 +16,7 @@ from ..data.structures import raters_of
 from ..errors import InputError
 from ..io.image import has_geometry
 from ..io.names import natural_key
-from .grid import upright_axes
+from .grid import canonical_axes
 from .plan import Plan
 
 logger = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ def _span(case: CaseFingerprint) -> int:
 
 def _resolution(cases: Sequence[CaseFingerprint], working_size: int) -> tuple[list[float] | None, float]:
     """The spacing to resample to, and the factor to shrink by beyond that."""
-    grids: list[Any] = [(*upright_axes(case.image), has_geometry(case.image.affine)) for case in cases]
+    grids: list[Any] = [(*canonical_axes(case.image), has_geometry(case.image.affine)) for case in cases]
     spacings = [spacing for _, spacing, is_known in grids if is_known]
     if not spacings:
         return None, max(float(np.median([max(shape) for shape, *_ in grids])) / working_size, 1.0)

@@ -1,20 +1,23 @@
-"""The stored form of a plan, and the version of the format that bundles are written in."""
+"""The form in which a bundle stores its plan, once, in ``inference.json``, and the values that a user may give it."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
-from .. import __version__
-from ..errors import InputError
+import numpy as np
+
+from ..errors import InputError, listed
+from ..migration import FORMAT_VERSION, migrate_plan
 from .class_plan import ClassPlan
 from .plan import Plan
 
-FORMAT_VERSION = 3
+NAMES = ("raters", "classes", "channel_names")
+OVERRIDABLE = ("spacing", "shrink", "window", "field", "facing", "ct_channels", "size", "assume_hounsfield")
 
 
 def escape(text: str) -> str:
@@ -27,46 +30,62 @@ def unescape(text: str) -> str:
     return re.sub(r"\\x([0-9a-f]{2})", lambda match: chr(int(match[1], 16)), text)
 
 
-def plan_arguments(plan: Plan | ClassPlan) -> dict[str, Any]:
-    """The arguments from which `stored_plan` or `stored_class_plan` rebuilds a plan."""
-    arguments = asdict(plan) | {"raters": list(map(escape, plan.raters)), "format_version": FORMAT_VERSION}
-    if isinstance(plan, ClassPlan):
-        return arguments | {"classes": list(map(escape, plan.classes))}
-    arguments["channel_names"] = plan.channel_names and list(map(escape, plan.channel_names))
-    return arguments | {"structures": [{"name": escape(n), "values": list(own)} for n, own in plan.structures.items()]}
+def plan_config(plan: Plan | ClassPlan) -> dict[str, Any]:
+    """The config item that builds a plan. It repeats the format version, which MONAI Label would not check."""
+    arguments = asdict(plan)
+    arguments |= {key: list(map(escape, arguments[key])) for key in NAMES if arguments.get(key)}
+    if isinstance(plan, Plan):
+        arguments["structures"] = [
+            {"name": escape(name), "values": [escape(each) if isinstance(each, str) else each for each in members]}
+            for name, members in plan.structures.items()
+        ]
+    return {"_target_": "multirater.bundle.stored_plan", **arguments, "format_version": FORMAT_VERSION}
 
 
-def _check_version(found: Any, source: object) -> None:
-    if found not in range(1, FORMAT_VERSION + 1):
-        raise InputError(
-            f"{source} has the format_version {found}, but multirater {__version__} reads up to {FORMAT_VERSION}. "
-            "A process uses the first copy that it imports for every bundle. Upgrade multirater."
+def stored_plan(format_version: int = 1, **arguments: Any) -> Plan | ClassPlan:
+    """A plan, from the arguments in its `plan_config`."""
+    arguments = migrate_plan(arguments, format_version)
+    arguments |= {key: list(map(unescape, arguments[key])) for key in NAMES if arguments.get(key)}
+    if "classes" in arguments:
+        return ClassPlan(**arguments)
+    structures = {
+        unescape(structure["name"]): tuple(
+            unescape(each) if isinstance(each, str) else each for each in structure["values"]
         )
+        for structure in arguments.pop("structures")
+    }
+    return Plan(structures=structures, **arguments)
 
 
-def stored_plan(
-    structures: Sequence[dict[str, Any]], raters: Sequence[str], format_version: int = 1, **arguments: Any
-) -> Plan:
-    """A `Plan`, from its form in a config. It repeats the format version, which MONAI Label would not check."""
-    _check_version(format_version, "plan")
-    if format_version < 3 and arguments.get("window"):  # its training images may not have been in Hounsfield units
-        arguments.setdefault("assume_hounsfield", arguments["window"][0] >= 0)
-    values = {unescape(structure["name"]): tuple(structure["values"]) for structure in structures}
-    if names := arguments.get("channel_names"):
-        arguments["channel_names"] = list(map(unescape, names))
-    return Plan(structures=values, raters=list(map(unescape, raters)), **arguments)
+def _numbers(name: str, value: Any, count: int) -> np.ndarray:
+    try:
+        return np.broadcast_to(np.asarray(value, float), count)
+    except (TypeError, ValueError):
+        raise InputError(f"plan#{name} is {value!r}. Give {count} number(s).") from None
 
 
-def stored_class_plan(
-    classes: Sequence[str], raters: Sequence[str], format_version: int, **arguments: Any
-) -> ClassPlan:
-    """A `ClassPlan`, from its form in a config."""
-    _check_version(format_version, "plan")
-    if format_version < 3 and arguments.get("window"):  # its training images may not have been in Hounsfield units
-        arguments.setdefault("assume_hounsfield", arguments["window"][0] >= 0)
-    return ClassPlan(classes=list(map(unescape, classes)), raters=list(map(unescape, raters)), **arguments)
+def with_overrides(plan: Any, overrides: Mapping[str, Any]) -> Any:
+    """A plan with the values that a user gave. A spacing is then used as it is, and a window whatever the units."""
+    allowed = [field.name for field in fields(plan) if field.name in OVERRIDABLE]
+    if fixed := overrides.keys() - allowed:
+        raise InputError(f"plan#{min(fixed)} cannot be set, since the data decides it. Set only {listed(allowed)}.")
+    values = dict(overrides)
+    for name in (name for name in ("spacing", "size") if values.get(name) is not None):
+        if not ((sizes := _numbers(name, values[name], plan.spatial_dims)) > 0).all():
+            raise InputError(f"plan#{name} is {values[name]!r}. Give positive numbers.")
+        values[name] = sizes.astype(float if name == "spacing" else int).tolist()
+    if values.get("spacing"):
+        values.setdefault("shrink", 1.0)
+    if values.get("window") is not None:
+        low, high = values["window"] = _numbers("window", values["window"], 2).tolist()
+        if not low < high:
+            raise InputError(f"plan#window is {overrides['window']!r}. Give a lower and a higher intensity.")
+        values.setdefault("assume_hounsfield", plan.assume_hounsfield or not plan.is_ct)
+    return replace(plan, **values)
 
 
-def check_format(bundle: Path) -> None:
-    """Refuse a bundle that a later release wrote."""
-    _check_version(json.loads((bundle / "configs" / "metadata.json").read_bytes()).get("format_version"), bundle)
+def load_plan(bundle_root: str | Path, **overrides: Any) -> Any:
+    """The `Plan` or `ClassPlan` that a bundle stores, with any values that replace its own."""
+    arguments = json.loads(Path(bundle_root, "configs/inference.json").read_bytes())["plan"]
+    del arguments["_target_"]
+    return with_overrides(stored_plan(**arguments), overrides)

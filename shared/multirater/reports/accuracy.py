@@ -16,12 +16,14 @@ from ..io.tables import csv_bytes
 from ..metrics.intervals import ratio_intervals
 from ..system.files import json_bytes
 from .charts import calibration_chart, confusion_chart
-from .page import Headline, Section, Table, flattery, report_files
+from .page import Headline, Section, Table, leakage_warnings, report_files
 
 
-def predictions_csv(names: Sequence[str], classes: Sequence[str], chances: np.ndarray) -> bytes:
+def predictions_csv(names: Sequence[str], classes: Sequence[str], probabilities: np.ndarray) -> bytes:
     """Each item's likeliest class, the entropy in nats, and every class's probability."""
-    columns = zip(names, chances.argmax(axis=1), entropy(chances).tolist(), chances.tolist(), strict=True)
+    columns = zip(
+        names, probabilities.argmax(axis=1), entropy(probabilities).tolist(), probabilities.tolist(), strict=True
+    )
     rows = ([name, classes[best], hardness, *own] for name, best, hardness, own in columns)
     return csv_bytes(["image", "label", "entropy", *(f"p_{name}" for name in classes)], rows)
 
@@ -45,7 +47,7 @@ def accuracy_files(
     items: Sequence[Case],
     labels: Sequence[str],
     split: str,
-    chances: np.ndarray | None = None,
+    probabilities: np.ndarray | None = None,
     uses: Sequence[str | None] = (),
     unfinished: bool = False,
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
@@ -73,13 +75,13 @@ def accuracy_files(
     }
     for flag, wanted in USES.items():
         summary[flag] = [own.name for own, use in zip(items, uses, strict=True) if use == wanted] if uses else None
-    hardness = np.full(len(items), np.nan) if chances is None else entropy(chances)
+    hardness = np.full(len(items), np.nan) if probabilities is None else entropy(probabilities)
     rows = [[items[k].name, truths[k], labels[k], int(right[k]), hardness[k]] for k in np.lexsort((-hardness, right))]
     sections = [
         Section(
             "Confusion", "Each row adds up to 1.", [confusion_chart(matrix[None], [""], list(numbers), "Predicted")]
         ),
-        *([] if chances is None else [_calibration(chances.max(axis=1), right)]),
+        *([] if probabilities is None else [_calibration(probabilities.max(axis=1), right)]),
         Section(
             "All images",
             "Mistakes first, then the hardest.",
@@ -93,5 +95,5 @@ def accuracy_files(
         Headline("Balanced accuracy", summary["balanced_accuracy"], "The same, with every class counting equally."),
     ]
     lead = f"Split {split}: {len(items):,} image(s), scored against their true labels."
-    files = report_files("Evaluation", lead, headlines, sections, flattery(summary))
+    files = report_files("Evaluation", lead, headlines, sections, leakage_warnings(summary))
     return summary, files | {"metrics.json": json_bytes(summary)}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..data.label_set import LabelSet
-from ..fusion.annotators import Beliefs, entropy, skills, wanted_labels
+from ..fusion.annotators import ConfusionPrior, entropy, skills, wanted_labels
 from ..fusion.em import Fused
 from ..io.tables import csv_bytes
 from .accuracy import predictions_csv
@@ -81,10 +81,12 @@ def wanted_section(label_set: LabelSet, found: Fused) -> Section:
     )
 
 
-def training_files(label_set: LabelSet, chances: np.ndarray, beliefs: Beliefs, simulated: bool) -> dict[str, bytes]:
-    """What training adds to a new bundle, given the network's chances for each item."""
+def training_files(
+    label_set: LabelSet, probabilities: np.ndarray, prior: ConfusionPrior, simulated: bool
+) -> dict[str, bytes]:
+    """What training adds to a new bundle, given the network's probabilities for each item."""
     votes, classes = label_set.votes, label_set.classes
-    found = beliefs.estimate(votes, chances)
+    found = prior.estimate(votes, probabilities)
     sections, files = annotator_parts(label_set, found)
     best, tally, doubt = found.posterior.argmax(axis=1), votes.counts, entropy(found.posterior)
     backing = tally[np.arange(len(best)), best]
@@ -119,7 +121,7 @@ def training_files(label_set: LabelSet, chances: np.ndarray, beliefs: Beliefs, s
         ),
     ]
     lead = f"{len(votes.item):,} labels by {votes.raters} annotator(s), on {votes.items:,} images."
-    warnings = ["These annotators are simulated."] * simulated + [ASSUMPTION + REMEDY] * (not beliefs.known.any())
+    warnings = ["These annotators are simulated."] * simulated + [ASSUMPTION + REMEDY] * (not prior.known.any())
     warnings += [SINGLE_LABELS] * bool(np.median(tally.sum(axis=1)) < 2)
-    files["predictions.csv"] = predictions_csv([item.name for item in label_set.cases], classes, chances)
+    files["predictions.csv"] = predictions_csv([item.name for item in label_set.cases], classes, probabilities)
     return files | report_files("Annotators and curated labels", lead, headlines, sections, warnings)

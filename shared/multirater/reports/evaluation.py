@@ -17,7 +17,7 @@ from ..system.files import json_bytes
 from .charts import calibration_chart
 from .drawing import stacked
 from .figures import Shown, attention_picture, case_picture, samples_picture
-from .page import Headline, Picture, Section, Table, flattery, report_files
+from .page import Headline, Picture, Section, Table, leakage_warnings, report_files
 
 logger = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ def evaluation_files(
         f"Split {summary['split']}: {summary['cases']:,} case(s) of {summary['patients']:,} patient(s), scored against "
         f"every rater with {summary['samples']} sample(s) each."
     )
-    files = report_files("Evaluation", lead, headlines[:4], sections, flattery(summary))
+    files = report_files("Evaluation", lead, headlines[:4], sections, leakage_warnings(summary))
     figures = ", ".join(f"{name} {summary[name]:.4f}" for name in METRICS)
     logger.info("Split %s, %d case(s): %s", summary["split"], summary["cases"], figures)
     return {

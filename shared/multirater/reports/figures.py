@@ -15,7 +15,7 @@ from ..io.image import Image
 from ..metrics import error_map, gamma_map
 from .drawing import literal, new_figure, png
 from .page import Picture
-from .planes import Plane, planes, upright_picture
+from .planes import Plane, display_array, planes
 
 WIDTH = 11.8
 MAPS = {"probability": ("cividis", 1.0), "disagreement": ("magma", 0.25), "epistemic": ("magma", 0.0)}  # 0: its own
@@ -41,7 +41,7 @@ class Shown:
     @cached_property
     def view(self) -> tuple[list[Plane], list[int]]:
         """The planes where the raters differ most, from each other and from the estimate."""
-        consensus = self.estimate.probability >= 0.5
+        consensus = self.estimate.consensus
         outlined, dispute = self.estimate.probability > 0.05, np.zeros_like(consensus, np.uint8)
         for mask in self.raters.values():
             outlined |= mask
@@ -62,8 +62,8 @@ def _sheet(shapes: Sequence[float], columns: int, title: str, width: float = WID
 
 
 def _backdrop(axes: Any, shown: Shown, plane: Plane) -> None:
-    values = np.nan_to_num(plane.of(shown.image.voxels[0].reshape(shown.image.shape)).astype(float))
-    inside = values[np.any([plane.of(mask) for mask in shown.raters.values()], axis=0)]
+    values = np.nan_to_num(plane.sample(shown.image.voxels[0].reshape(shown.image.shape)).astype(float))
+    inside = values[np.any([plane.sample(mask) for mask in shown.raters.values()], axis=0)]
     low, high = np.percentile(values, [1, 99.5])
     if inside.size > 0.02 * values.size:  # air and bone would leave soft tissue one flat grey
         middle, spread = np.median(inside), 4 * np.ptp(np.percentile(inside, [5, 95])) + (high - low) / 20
@@ -106,23 +106,23 @@ def case_picture(shown: Shown, named: bool) -> Picture:
         for axes in row[:2]:
             _backdrop(axes, shown, plane)
         for name, mask in shown.raters.items():
-            _outline(row[0], plane.of(mask), **_line(names.index(name)))
+            _outline(row[0], plane.sample(mask), **_line(names.index(name)))
         for colour, width in (("black", 3.4), ("white", 2.0)):
-            _outline(row[1], plane.of(estimate.probability) >= 0.5, colour, width=width)
+            _outline(row[1], plane.sample(estimate.consensus), colour, width=width)
         row[0].set_ylabel(plane.name)
     for name, build in estimate.outlines.items():
-        for axes, mask in zip(grid[:, 1], map(Plane.of, views, [build()] * len(views)), strict=True):
+        for axes, mask in zip(grid[:, 1], map(Plane.sample, views, [build()] * len(views)), strict=True):
             _outline(axes, mask, width=0.9, **_line(names.index(name)))
     for column, (name, build) in zip(grid.T[2:], maps.items(), strict=True):
         values, (colours, top) = build(), MAPS[name]
-        pictures = [plane.of(values) for plane in views]
+        pictures = [plane.sample(values) for plane in views]
         top = top or max(0.01, *(float(own.max()) for own in pictures))
         for axes, plane, own in zip(column, views, pictures, strict=True):
             _heat(axes, own, colours, top, plane.aspect, key=plane is views[-1])
     empty = sum(not mask.any() for mask in shown.raters.values())
     first = f"Raters ({empty} of {len(shown.raters)} drew nothing)" if empty else "Raters"
     second = "Consensus, predicted raters" if estimate.outlines else "Consensus"
-    second = second if estimate.probability.max() >= 0.5 else "Consensus (empty)"
+    second = second if estimate.consensus.any() else "Consensus (empty)"
     for axes, title in zip(grid[0], [first, second, *map(str.capitalize, maps)], strict=True):
         axes.set_title(title, fontsize=10)
     if named:
@@ -138,7 +138,7 @@ def samples_picture(shown: Shown) -> Picture:
     """Some samples' outlines over the image, then the error map and the gamma map."""
     plane = shown.view[0][0]
     samples = shown.estimate.samples_at(plane.voxels.ravel()).reshape(-1, *plane.voxels.shape)
-    raters = np.array([plane.of(mask) for mask in shown.raters.values()])
+    raters = np.array([plane.sample(mask) for mask in shown.raters.values()])
     chosen = np.unique(np.linspace(0, len(samples) - 1, SAMPLES_SHOWN).round().astype(int))
     figure, (row,) = _sheet([_cell_shape(plane)], len(chosen) + 2, shown.title, WIDTH * (len(chosen) + 2) / 8)
     for axes, index in zip(row, chosen, strict=False):
@@ -162,10 +162,10 @@ def attention_picture(shown: Shown) -> list[Picture]:
     figure, grid = _sheet([1.0] * rows, columns, shown.title, width=1.9 * columns)
     names = list(shown.estimate.outlines) or [f"Decoder {number}" for number in range(1, rows + 1)]
     for row, name, (image, *gates) in zip(grid, names, decoders, strict=False):
-        row[0].imshow(upright_picture(image, shown.image), cmap="gray")
+        row[0].imshow(display_array(image, shown.image), cmap="gray")
         row[0].set_ylabel(literal(name, 18))
         for axes, gate in zip(row[1:], gates, strict=True):
-            _heat(axes, upright_picture(gate, shown.image), "cividis", 1.0, 1.0, key=row[0] is grid[-1, 0])
+            _heat(axes, display_array(gate, shown.image), "cividis", 1.0, 1.0, key=row[0] is grid[-1, 0])
     for axes, title in zip(
         grid[0], ["Input", *(f"1/{2**level} scale" for level in range(columns - 2, 0, -1)), "Full scale"], strict=True
     ):

@@ -53,7 +53,7 @@ class Section:
     parts: Sequence[Picture | Table] = ()
 
 
-def flattery(summary: Mapping[str, Any]) -> list[str]:
+def leakage_warnings(summary: Mapping[str, Any]) -> list[str]:
     """Warnings of cases that the weights have met before, and of unfinished training."""
     uses = {"trained": summary["trained_on"], "chosen": summary["chosen_on"]}
     warnings = [

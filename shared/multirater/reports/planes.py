@@ -8,7 +8,7 @@ import numpy as np
 
 from ..io.boxes import bounding_box, sizes, whole
 from ..io.image import Image, has_geometry
-from ..planning.grid import Grid, upright_axes
+from ..planning.grid import Grid, canonical_axes
 
 VIEWS = {2: ("Axial", "R", "A"), 1: ("Coronal", "R", "S"), 0: ("Sagittal", "A", "S")}  # what is left, and on top
 MOST_PIXELS = 512
@@ -28,19 +28,19 @@ class Plane:
     name: str
     sides: tuple[str, ...]
 
-    def of(self, array: np.ndarray) -> np.ndarray:
+    def sample(self, array: np.ndarray) -> np.ndarray:
         """The picture of a map on the image's grid."""
         return array[np.unravel_index(self.voxels, array.shape, order="F")]
 
 
-def upright_picture(array: np.ndarray, image: Image) -> np.ndarray:
+def display_array(array: np.ndarray, image: Image) -> np.ndarray:
     """(row, column) from two upright axes. As radiologists view them, the patient's right is on the left."""
     return array.T[::-1, ::-1] if has_geometry(image.affine) else array.T
 
 
 def planes(image: Image, outlined: np.ndarray, dispute: np.ndarray) -> tuple[list[Plane], list[int]]:
     """One plane of a 2D image or three of a volume, round what is outlined, and the upright voxel where they meet."""
-    grid, (shape, spacing) = Grid.of(image), upright_axes(image)
+    grid, (shape, spacing) = Grid.from_image(image), canonical_axes(image)
     dims, steps = len(shape), spacing or (1.0,) * len(shape)
     outlined, dispute = grid.view(outlined[None])[0], grid.view(dispute[None])[0]
     box = bounding_box(outlined) if outlined.any() else whole(shape)
@@ -62,5 +62,5 @@ def planes(image: Image, outlined: np.ndarray, dispute: np.ndarray) -> tuple[lis
         width, height = (steps[other] * (np.diff(near[other]).max(initial=1)) for other in across)
         known = has_geometry(image.affine) and dims == 3
         title = name if known else f"Across axis {axis + 1}" if dims == 3 else ""
-        found.append(Plane(upright_picture(flat, image), height / width, title, tuple(sides) if known else ()))
+        found.append(Plane(display_array(flat, image), height / width, title, tuple(sides) if known else ()))
     return found, centre

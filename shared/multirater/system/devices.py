@@ -5,8 +5,10 @@ from __future__ import annotations
 import ctypes
 import os
 import platform
+from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 
 def default_device() -> torch.device:
@@ -27,6 +29,20 @@ def has_bfloat16(device: torch.device) -> bool:
 def reduced_precision(device: torch.device, wanted: bool = True) -> torch.autocast:
     """A block in which networks use bfloat16, if it is wanted and the device has it."""
     return torch.autocast(device.type, torch.bfloat16, enabled=wanted and has_bfloat16(device))
+
+
+class ThinConvolutionsInFloat32(TorchFunctionMode):
+    """A block for training on volumes on a CPU.
+
+    In bfloat16, oneDNN gives a wrong weight gradient, or corrupts memory, if a 3D input's first axis is shorter than
+    the kernel. The deepest level of a U-Net is that thin for a patch of 32 voxels.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.conv3d, torch.conv_transpose3d) and args[0].shape[2] < args[1].shape[2]:
+            with torch.autocast("cpu", enabled=False):
+                return func(args[0].float(), *args[1:], **(kwargs or {}))
+        return func(*args, **(kwargs or {}))
 
 
 def keep_freed_memory() -> None:

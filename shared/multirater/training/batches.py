@@ -1,138 +1,151 @@
-"""Batches of training examples."""
+"""Batches: plain dictionaries of ``image``, ``label``, ``rater`` and ``present``, as `LoadExample` describes them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from monai.data import DataLoader
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import DataLoader, RandomSampler
+from torch.utils.data import Dataset, RandomSampler
 
-from ..data.structures import is_inside
-from ..io.boxes import cut
-from ..networks.segmenter import Labels, Segmenter
-from ..planning.plan import Plan
+from ..errors import InputError, attempt
+from ..networks.blocks import pad_to_multiple
 from ..system import processes
-from ..system.devices import reduced_precision
-from ..transforms.augmentation import Augmentation, outlined_voxel
-from ..transforms.transplant import graft, shade, transplant
+from ..system.devices import ThinConvolutionsInFloat32, reduced_precision
+from ..transforms.crop import crop_region
+from ..transforms.extra import ExtraTransforms
 from .cache import Example, ExampleCache
 
-OUTLINED_SHARE = 2 / 3
-LOOKED_AT = 2**18  # voxels, at most, among which a region's centre is chosen
+Batch = dict[str, Tensor]
 
 
-def _region(example: Example, size: int) -> Example:
-    """A random cube of an example, mostly round an outlined voxel."""
-    shape = np.array(example["image"].shape[1:])
-    centre = torch.rand(len(shape)).numpy() * shape
-    if torch.rand(()) < OUTLINED_SHARE:
-        step = math.ceil((shape.prod() / LOOKED_AT) ** (1 / len(shape)))
-        first = torch.randint(step, shape.shape).numpy()
-        sparse = np.array(cut(example["masks"], (slice(start, None, step) for start in first)))
-        if sparse.size and (voxel := outlined_voxel(torch.from_numpy(sparse))) is not None:
-            centre = first + voxel.numpy() * step
-    box = [slice(start, start + size) for start in np.minimum(centre - size / 2, shape - size).clip(0).astype(int)]
-    return example | {key: cut(example[key], box) for key in ("image", "masks")}
-
-
-def collate(examples: Sequence[dict[str, np.ndarray]]) -> dict[str, Tensor]:
-    """Stack examples, padding the far end of every axis with zeros: background, or an absent rater."""
+def collate(examples: Sequence[Example]) -> Batch:
+    """Stack examples, padding the far end of every axis with zeros: background, or an absent annotation."""
     batch = {}
-    for key, first in examples[0].items():
-        shape = np.max([example[key].shape for example in examples], axis=0)
-        stacked = np.zeros((len(examples), *shape), first.dtype)
-        for slot, example in zip(stacked, examples, strict=True):
-            slot[tuple(map(slice, example[key].shape))] = example[key]
+    for key in examples[0]:
+        arrays = [example[key] for example in examples]
+        stacked = np.zeros((len(arrays), *np.max(list({array.shape for array in arrays}), axis=0)), arrays[0].dtype)
+        for slot, array in zip(stacked, arrays, strict=True):
+            slot[... if slot.shape == array.shape else tuple(map(slice, array.shape))] = array
         batch[key] = torch.from_numpy(stacked)
     return batch
 
 
-def _collate_regions(examples: Sequence[Example], size: int) -> dict[str, Tensor]:
-    return collate([_region(example, size) for example in examples])
+class SeededBatches(RandomSampler):
+    """Each batch's seed and indices. All processes draw one order, of which each takes its own share."""
 
+    def __init__(self, dataset: ExampleCache, batch_size: int, steps: int) -> None:
+        super().__init__(dataset, num_samples=steps * batch_size * processes.count())
+        self.steps = steps
 
-class SharedSampler(RandomSampler):
-    """One random order for all processes, of which each takes its own share."""
-
-    def __iter__(self) -> Iterator[int]:
-        yield from processes.share(processes.gather(list(super().__iter__()))[0])
+    def __iter__(self) -> Iterator[Any]:
+        indices = processes.share(processes.gather(list(super().__iter__()))[0])
+        yield from zip(
+            torch.randint(2**31, [self.steps]).tolist(), np.reshape(indices, (self.steps, -1)).tolist(), strict=True
+        )
 
     def __len__(self) -> int:
-        return self.num_samples // processes.count()
+        return self.steps
+
+
+@dataclass(frozen=True)
+class RandomBatches(Dataset):
+    """Makes a batch from its seed and indices alone, so that it is the same with any number of workers."""
+
+    examples: ExampleCache
+    region: int | None
+    extra: ExtraTransforms | None
+
+    def _batch(self, indices: Sequence[int]) -> Batch:
+        examples: list[Any] = [self.examples[index] for index in indices]
+        if self.region:
+            examples = [crop_region(example, self.region) for example in examples]
+        if self.extra:
+            examples = [result for each in examples for result in self.extra(each, int(torch.randint(2**31, ())))]
+        return collate(examples)
+
+    def __getitem__(self, key: Any) -> Batch | Exception:
+        """A user's mistake is returned, since a worker would wrap it in its traceback."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(key[0])
+            return attempt(self._batch, key[1])
 
 
 def training_loader(
-    dataset: ExampleCache, batch_size: int, epoch_size: int, region: int | None = None, plan: Plan | None = None
+    dataset: ExampleCache,
+    batch_size: int,
+    epoch_size: int = 0,
+    epoch_steps: int = 1,
+    region: int | None = None,
+    transforms: Sequence[Callable[..., Any]] = (),
+    **options: Any,
 ) -> DataLoader:
-    """Full batches. An epoch passes over all cases, and goes on until it has shown ``epoch_size`` images.
+    """Full batches. An epoch passes over all cases, and goes on to ``epoch_size`` images and ``epoch_steps`` steps.
 
     Args:
         batch_size: for each process.
-        region: load only a cube of this size from each case, unless the plan's raters are anonymous.
+        region: load only a cube of this size from each case.
+        transforms: MONAI dictionary transforms for each example.
+        options: of MONAI's ``DataLoader``, such as ``num_workers``.
     """
-    step = batch_size * processes.count()
-    sampler = SharedSampler(dataset, num_samples=math.ceil(max(len(dataset), epoch_size) / step) * step)
-    stack = collate if region is None or (plan and plan.anonymous) else partial(_collate_regions, size=region)
-    return DataLoader(dataset, batch_size, sampler=sampler, collate_fn=stack)
+    steps = max(math.ceil(max(len(dataset), epoch_size) / (batch_size * processes.count())), epoch_steps)
+    batches = RandomBatches(dataset, region, ExtraTransforms(transforms) if transforms else None)
+    sampler = SeededBatches(dataset, batch_size, steps)
+    return DataLoader(
+        batches, batch_size=None, sampler=sampler, collate_fn=None, generator=torch.Generator(), **options
+    )
 
 
-def validation_loader(dataset: ExampleCache, batch_size: int) -> DataLoader:
+def validation_loader(dataset: ExampleCache, batch_size: int, **options: Any) -> DataLoader:
     """Every case once, in one of the processes."""
-    return DataLoader(dataset, batch_size, sampler=processes.share(range(len(dataset))), collate_fn=collate)
+    indices = processes.share(range(len(dataset)))
+    return DataLoader(dataset, batch_size=batch_size, sampler=indices, collate_fn=collate, **options)
 
 
 @dataclass(frozen=True)
 class PrepareBatch:
-    """An engine's ``prepare_batch``: moves a batch to the device, augments it and pads it for the network.
-
-    For anonymous raters it cuts no patches, since a hypothesis's weight is about the whole image.
+    """An engine's ``prepare_batch``: moves a batch to the device, transforms it there, and pads it.
 
     Attributes:
-        transplant: the share of images whose outlined tissue is given another image's surroundings.
-        graft: the share of images whose first structure is given a copy of another image's last, where that lies
-            inside the first.
-        shade: the share of images whose first structure is made darker or brighter.
+        transforms: each from a batch to a batch, in which masks are floats in 0..1.
+        divisor: spatial sizes become multiples of this.
     """
 
-    plan: Plan
-    network: Segmenter
-    augmentation: Augmentation
-    transplant: float = 0.0
-    graft: float = 0.0
-    shade: float = 0.0
+    transforms: Sequence[Callable[[Batch], Batch]] = ()
+    divisor: int = 1
 
     def __call__(
-        self, batch: dict[str, Tensor], device: torch.device, non_blocking: bool = False
-    ) -> tuple[Tensor, Labels, tuple[Labels], dict[str, Any]]:
-        image, masks, present = (batch[key].to(device) for key in ("image", "masks", "present"))
-        augmentation = replace(self.augmentation, patch=None) if self.plan.anonymous else self.augmentation
-        masks = masks / 255
-        image = transplant(image, masks, present, self.transplant) if self.transplant else image
-        values = list(self.plan.structures.values())
-        if self.graft and is_inside(values[-1], values[0]):
-            image, masks = graft(image, masks, present, self.graft)
-        image = shade(image, masks, self.shade) if self.shade else image
-        image, masks = augmentation(image, masks)
-        labels = Labels(self.network.pad(masks.flatten(1, 2)).unflatten(1, present.shape[1:]), present)
-        return self.network.pad(image), labels, (labels,), {}
+        self, batch: Batch | InputError, device: torch.device, non_blocking: bool = False
+    ) -> tuple[Tensor, Batch, tuple[Batch], dict[str, Any]]:
+        if isinstance(batch, InputError):
+            raise batch
+        batch = {key: tensor.to(device, non_blocking=non_blocking) for key, tensor in batch.items()}
+        if batch["label"].dtype == torch.uint8:
+            batch["label"] = batch["label"] / 255
+        for transform in self.transforms:
+            batch = transform(batch)
+        if self.divisor > 1:
+            multiples = [self.divisor] * (batch["image"].dim() - 2)
+            batch |= {key: pad_to_multiple(batch[key], multiples) for key in ("image", "label")}
+        return batch["image"], batch, (batch,), {}
 
 
-class Proposer(nn.Module):
+class TrainingPass(nn.Module):
     """Makes a network's training pass its ``forward``, the only method that DistributedDataParallel watches."""
 
     def __init__(self, network: Any) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, image: Tensor, labels: Any) -> Any:
-        return self.network.propose(image, labels)
+    def forward(self, batch: Batch) -> Any:
+        return self.network.forward_train(batch)
 
 
 class TrainingInferer:
@@ -145,8 +158,9 @@ class TrainingInferer:
         self.amp = amp
         self.shared: nn.Module | None = None
 
-    def __call__(self, image: Tensor, network: Any, labels: Any) -> Any:
+    def __call__(self, image: Tensor, network: Any, batch: Batch) -> Any:
         if processes.count() > 1 and self.shared is None:
-            self.shared = DistributedDataParallel(Proposer(network))
-        with reduced_precision(image.device, self.amp):
-            return network.propose(image, labels) if self.shared is None else self.shared(image, labels)
+            self.shared = DistributedDataParallel(TrainingPass(network))
+        guard = ThinConvolutionsInFloat32() if image.is_cpu and image.dim() == 5 else nullcontext()
+        with reduced_precision(image.device, self.amp), guard:
+            return network.forward_train(batch) if self.shared is None else self.shared(batch)

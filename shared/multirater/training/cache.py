@@ -1,12 +1,12 @@
-"""Training examples, prepared once and kept on disk."""
+"""Training examples, prepared once."""
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from monai.data import Dataset
@@ -15,55 +15,36 @@ from ..system.workers import each_result
 
 Example = dict[str, np.ndarray]
 IN_MEMORY = 2**28  # bytes
-
-
-@dataclass(frozen=True)
-class Spilled:
-    """An array in a file. Only what is sliced from it is read, and nothing stays mapped."""
-
-    file: IO[bytes]
-    offset: int
-    dtype: np.dtype
-    shape: tuple[int, ...]
-
-    @classmethod
-    def write(cls, file: IO[bytes], array: np.ndarray) -> Spilled:
-        offset = file.seek(0, 2)
-        file.write(np.ascontiguousarray(array).data)
-        file.flush()
-        return cls(file, offset, array.dtype, array.shape)
-
-    def open(self) -> np.ndarray:
-        return np.memmap(self.file, self.dtype, "r", self.offset, self.shape)
-
-
-def existing_folder(near: str | Path) -> Path:
-    """The path, or the nearest folder above it that exists."""
-    return next(path for path in (Path(near), *Path(near).parents) if path.is_dir())
-
-
-def _opened(example: dict[str, Any]) -> Example:
-    return {key: array.open() if isinstance(array, Spilled) else array for key, array in example.items()}
+WORTH_SPILLING = 2**12
 
 
 class ExampleCache(Dataset):
-    """Transforms every case once. Past 256 MiB, examples go to a nameless file that vanishes with the process.
+    """Transforms every case once. Past 256 MiB, arrays go to a nameless file that vanishes with the process.
+
+    MONAI's caches hold everything in memory, or read a whole volume for each crop. This one reads only what is sliced.
 
     Args:
+        data: the cases, or a `LabelSet`. It is kept as ``cases``.
         near: a path on the disk to use, since the system's temporary folder is often held in memory.
     """
 
-    def __init__(self, data: Sequence[Any], transform: Callable[[Any], Example], near: str | Path = ".") -> None:
+    def __init__(self, data: Any, transform: Callable[[Any], Example], near: str | Path = ".") -> None:
+        self.cases = data
+        cases = getattr(data, "cases", data)
+        in_memory = all(getattr(case, "array", None) is not None for case in cases)
         examples: list[dict[str, Any]] = []
         held, file = 0, None
-        for example in each_result(transform, data, "Loading"):
-            held += sum(array.nbytes for array in example.values())
-            if held > IN_MEMORY:
-                file = file or tempfile.TemporaryFile(dir=existing_folder(near))  # noqa: SIM115
-                examples.append({key: Spilled.write(file, own) if own.size else own for key, own in example.items()})
-            else:
-                examples.append(example)
+        for example in map(transform, cases) if in_memory else each_result(transform, cases, "Loading"):
+            examples.append(dict(example))
+            for key, array in example.items():
+                held += array.nbytes
+                if held > IN_MEMORY and array.nbytes > WORTH_SPILLING:
+                    folder = next(path for path in (Path(near), *Path(near).parents) if path.is_dir())
+                    file = file or tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+                    examples[-1][key] = partial(np.memmap, file, array.dtype, "r", file.tell(), array.shape)
+                    file.write(np.ascontiguousarray(array).data)
+                    file.flush()
         super().__init__(examples)
 
     def _transform(self, index: int) -> Example:
-        return _opened(self.data[index])
+        return {key: array() if callable(array) else array for key, array in self.data[index].items()}

@@ -15,6 +15,9 @@ from ..planning.plan import Plan
 
 logger = logging.getLogger(__name__)
 
+UNFIT = (
+    "Only {} of network_def's {} tensors are in the weights to fine-tune. Keep its network, or leave out --finetune."
+)
 PER_RATER = re.compile(r"(branches|trunks)\.(\d+)\.")
 
 
@@ -33,7 +36,7 @@ def inherit(network: nn.Module, weights: Mapping[str, Tensor], earlier: Plan, pl
         else:
             fresh.append(name)
     if len(fresh) > len(state) / 2:
-        raise InputError(f"finetune: expected weights that fit network_def, found {len(fresh)} of {len(state)} missing")
+        raise InputError(UNFIT.format(len(state) - len(fresh), len(state)))
     network.load_state_dict(state)
     if named:
         logger.info("Raters that keep their decoders: %s", ", ".join(plan.raters[k] for k in sources) or "none")
@@ -46,7 +49,7 @@ def inherit_classifier(network: nn.Module, weights: Mapping[str, Tensor], earlie
     state = network.state_dict()
     fitting = {name: own for name, own in weights.items() if name in state and own.shape == state[name].shape}
     if len(fitting) < len(state) / 2:
-        raise InputError(f"finetune: expected weights that fit network_def, found only {len(fitting)} of {len(state)}")
+        raise InputError(UNFIT.format(len(fitting), len(state)))
     fitting.pop("confusion", None)
     if list(earlier.classes) != list(plan.classes):
         fitting.pop("order", None)

@@ -6,8 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.conv import _ConvNd
 from torch.optim.lr_scheduler import LambdaLR
 
+from ..errors import InputError
+from ..networks.bayesian import Conv
 from ..system.devices import has_bfloat16
 
 WARM_UP = 0.05
@@ -25,28 +28,48 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
     return matrix
 
 
+def _has_spatial_kernel(module: nn.Module) -> bool:
+    """Whether a layer is a convolution with more than a point for a kernel and more than an image's channels."""
+    if isinstance(module, Conv):
+        return module.weight.shape[1] > 1 and module.weight.shape[-1] > 4
+    return isinstance(module, _ConvNd) and max(module.kernel_size) > 1 and module.in_channels // module.groups > 4
+
+
+def parameter_groups(network: nn.Module) -> list[dict[str, Any]]:
+    """A network's parameters for any torch optimiser. The first group, marked ``muon``, holds the spatial kernels.
+
+    Biases, normalisation and the spread of Bayesian weights do not decay. Nor do confusion matrices, which have far to
+    go and a rate of their own.
+    """
+    kernels = {module.weight for module in network.modules() if _has_spatial_kernel(module)}
+    groups: list[dict[str, Any]] = [
+        {"params": [], "muon": True},
+        {"params": []},
+        {"params": [], "weight_decay": 0},
+        {"params": [], "weight_decay": 0, "lr": CONFUSION_RATE},
+    ]
+    for name, parameter in network.named_parameters():
+        is_small = parameter.dim() == 1 or name.endswith("rho")
+        groups[3 if name == "confusion" else 2 if is_small else 0 if parameter in kernels else 1]["params"].append(
+            parameter
+        )
+    return groups
+
+
 class KernelMuon(torch.optim.AdamW):
     """Muon (Jordan et al. 2024) for spatial kernels and AdamW for the rest, with gradients clipped to norm 1.
 
     It reaches a given score in fewer steps than AdamW alone. PyTorch's own Muon takes only matrices, and always
-    computes in bfloat16. Biases, normalisation and the spread of Bayesian weights do not decay. Nor do confusion
-    matrices, which have far to go and a rate of their own.
+    computes in bfloat16.
+
+    Args:
+        params: from `parameter_groups`.
     """
 
-    def __init__(self, network: nn.Module, lr: float, weight_decay: float = 0.05) -> None:
-        kernels, decaying, rest, matrices = [], [], [], []
-        for name, parameter in network.named_parameters():
-            if name == "confusion":
-                matrices.append(parameter)
-            elif parameter.dim() == 1 or name.endswith("rho"):
-                rest.append(parameter)
-            elif parameter.dim() > 2 and parameter.shape[1] > 1 and parameter.shape[-1] > 4:
-                kernels.append(parameter)
-            else:
-                decaying.append(parameter)
-        groups: list[dict[str, Any]] = [{"params": kernels}, {"params": decaying}, {"params": rest, "weight_decay": 0}]
-        groups += [{"params": matrices, "weight_decay": 0, "lr": CONFUSION_RATE}] if matrices else []
-        super().__init__(groups, lr, weight_decay=weight_decay, fused=True)
+    def __init__(self, params: Any, lr: float, weight_decay: float = 0.05) -> None:
+        super().__init__(params, lr, weight_decay=weight_decay, fused=True)
+        if not self.param_groups[0].get("muon"):
+            raise InputError("KernelMuon cannot tell kernels in these params. Give $bundle.parameter_groups(@network).")
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -60,7 +83,7 @@ class KernelMuon(torch.optim.AdamW):
             update = _orthogonalised(kernel.grad.lerp(state["momentum"], MOMENTUM).flatten(1))
             kernel.mul_(1 - group["lr"] * group["weight_decay"])
             kernel.add_(update.view_as(kernel), alpha=-group["lr"] * 0.2 * max(update.shape) ** 0.5)
-            kernel.grad = None  # so that AdamW passes over it
+            kernel.grad = None  # so that AdamW skips it
         super().step()
 
 

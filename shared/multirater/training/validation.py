@@ -9,6 +9,7 @@ import torch
 from monai.engines import Evaluator
 from torch.utils.data import DataLoader
 
+from ..losses.confusion import label_losses
 from ..metrics import generalized_energy_distance
 from ..networks.blocks import folded
 from ..system import processes
@@ -34,10 +35,10 @@ class Validator(Evaluator):
         self.scores: dict[int, float] = {}
 
     def _measure(self, batch: Any) -> list[float]:
-        results = self.inferer(batch["image"].to(self.state.device), self.tuned)
+        results = self.inferer(batch["image"].to(self.state.device), self.folded)
         return [
             generalized_energy_distance(prediction.samples(self.inferer.samples), masks[present] >= 128)
-            for result, *case in zip(results, batch["masks"], batch["present"], strict=True)
+            for result, *case in zip(results, batch["label"], batch["present"], strict=True)
             for prediction, masks, present in zip(result.values(), *case, strict=True)
             if present.any()
         ]
@@ -51,7 +52,17 @@ class Validator(Evaluator):
         processes.copy_from_first(list(self.network.buffers()))
         self.measured: list[float] = []
         if len(self.data_loader):  # type: ignore[arg-type]
-            self.tuned: Any = folded(self.network)
+            self.folded: Any = folded(self.network)
             super().run(global_epoch)
-        if measured := [score for own in processes.gather(self.measured) for score in own]:
+        if measured := [score for scores in processes.gather(self.measured) for score in scores]:
             self.scores[global_epoch] = self.state.metrics[self.metric] = sum(measured) / len(measured)
+
+
+class VoteValidator(Validator):
+    """Measures the negative log-likelihood of the held-out class labels. It needs no true label."""
+
+    metric, title = "val_nll", "negative log-likelihood"
+
+    def _measure(self, batch: Any) -> list[float]:
+        probabilities = torch.from_numpy(self.inferer(batch["image"], self.folded))
+        return label_losses(probabilities, self.folded.matrices().cpu(), batch)[batch["present"]].tolist()

@@ -10,17 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from .crop import foreground_voxel
+
 
 def _uniform(*shape: int) -> Tensor:
     return torch.rand(shape) * 2 - 1
-
-
-def outlined_voxel(masks: Tensor) -> Tensor | None:
-    """A random voxel of a random structure in ``(structures, raters, *spatial)`` masks; None if all are empty."""
-    for structure in torch.randperm(len(masks)).tolist() if len(masks) > 1 else [0]:
-        if len(outlined := masks[structure].amax(dim=0).nonzero().cpu()):
-            return outlined[torch.randint(len(outlined), ())]
-    return None
 
 
 @dataclass(frozen=True)
@@ -28,8 +22,8 @@ class Augmentation:
     """Largest random changes. Rotation and mirroring act in the plane of the first two axes.
 
     Attributes:
-        patch: cut out this many voxels along each longer axis, or a number per axis. Half of the patches hold an
-            outlined voxel, of each structure equally often.
+        patch: cut out this many voxels along each longer axis, or a number per axis. Half of the patches hold a
+            foreground voxel, of each structure equally often.
         rotation: in degrees.
         scale: the logarithm of the factor by which size changes.
         stretch: the same for each axis, on top of that.
@@ -38,7 +32,7 @@ class Augmentation:
         mirror: also flip and swap the axes. Wrong where the side of the body matters.
         flip: an axis to flip in half of the images, for when mirroring the other would be wrong.
         contrast: the change in gain and offset of intensities, which span about -1..1.
-        share: how many images are moved off their grid; the rest keep their voxels, which keeps thin outlines sharp.
+        share: how many images are moved off their grid; the rest keep their voxels, which keeps thin structures sharp.
     """
 
     patch: int | Sequence[int] | None = None
@@ -55,8 +49,8 @@ class Augmentation:
     def _centres(self, masks: Tensor, size: Tensor, patch: Tensor) -> Tensor:
         """Each patch's centre, in voxels from the image's, such that its voxels fall on the image's."""
         corners = torch.rand(len(masks), len(size)) * size - patch / 2
-        for corner, own in zip(corners, masks, strict=True) if (patch < size).any() else ():
-            if torch.rand(()) < 0.5 and (voxel := outlined_voxel(own)) is not None:
+        for corner, label in zip(corners, masks, strict=True) if (patch < size).any() else ():
+            if torch.rand(()) < 0.5 and (voxel := foreground_voxel(label)) is not None:
                 corner[:] = voxel + (_uniform(len(size)) / 3 - 0.5) * patch
         corners = corners.clamp(min=0).minimum(size - patch) + _uniform(*corners.shape) * self.shift * patch
         return corners.round() + (patch - size) / 2
@@ -92,18 +86,16 @@ class Augmentation:
             grid += field.movedim(1, -1) * 2 * self.warp * (patch / size).flip(0)
         return grid
 
-    def __call__(self, image: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
-        """Move ``(batch, channels, *spatial)`` images and ``(batch, structures, raters, *spatial)`` masks alike."""
+    def __call__(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Move a batch's ``image`` and, if its ``label`` holds masks, those alike. Feature vectors stay as they are."""
+        image, label = batch["image"], batch["label"]
+        if image.dim() == 2:
+            return batch
+        has_masks = label.dim() > image.dim()
+        masks = label if has_masks else image.new_zeros(()).expand(len(image), 1, 1, *image.shape[2:])
         grid = self._grid(masks).to(image.device)
-        image = F.grid_sample(image, grid, align_corners=False)
-        moved = F.grid_sample(masks.flatten(1, 2), grid, align_corners=False)
-        return self._contrasted(image), moved.unflatten(1, masks.shape[1:3])
-
-    def _contrasted(self, image: Tensor) -> Tensor:
+        image = F.grid_sample(image, grid, padding_mode="zeros" if has_masks else "border", align_corners=False)
+        if has_masks:
+            label = F.grid_sample(label.flatten(1, 2), grid, align_corners=False).unflatten(1, label.shape[1:3])
         gain, offset = (_uniform(2, *image.shape[:2], *[1] * (image.dim() - 2)) * self.contrast).to(image.device)
-        return image * (1 + gain) + offset
-
-    def images(self, image: Tensor) -> Tensor:
-        """Move images that have no masks, repeating their edges."""
-        grid = self._grid(image.new_zeros(()).expand(len(image), 1, 1, *image.shape[2:])).to(image.device)
-        return self._contrasted(F.grid_sample(image, grid, padding_mode="border", align_corners=False))
+        return batch | {"image": image * (1 + gain) + offset, "label": label}

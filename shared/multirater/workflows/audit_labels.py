@@ -7,8 +7,9 @@ from scipy.spatial.distance import cdist
 
 from ..data.label_set import LabelSet
 from ..data.settings import DataSettings
-from ..fusion.annotators import Beliefs, entropy, interval
+from ..fusion.annotators import ConfusionPrior, entropy, interval
 from ..fusion.em import Fused, confusions
+from ..fusion.pooled import pooled_fusion
 from ..metrics.agreement import Pairs, alpha_terms, krippendorff_alpha, schools
 from ..metrics.intervals import ratio_intervals
 from ..reports.annotators import ASSUMPTION, annotator_parts, wanted_section
@@ -24,7 +25,7 @@ MOST_PLACED = 500
 
 def _pairs(label_set: LabelSet, found: Fused) -> tuple[Section, list[list[str]]]:
     """Schools go by the raters' matrices, since two who share few images can still make the same mistakes."""
-    votes, raters, pairs = label_set.votes, label_set.raters, Pairs.of(label_set.votes)
+    votes, raters, pairs = label_set.votes, label_set.raters, Pairs.from_votes(label_set.votes)
     busiest = np.argsort(-votes.per_rater, kind="stable")
     placed = np.sort([r for r in busiest[:MOST_PLACED] if votes.per_rater[r] >= ENOUGH_LABELS * votes.classes]).astype(
         int
@@ -117,12 +118,12 @@ def audit_labels(table: LabelSet, settings: DataSettings) -> Findings:
     figures = {"cases": votes.items, "alpha": headlines[0].value, "anonymous": raters == "anonymous"}
     lead = f"{len(votes.item):,} labels on {votes.items:,} images of {votes.classes} classes"
     if raters == "anonymous":
-        found = Beliefs.of(["anyone"], votes.classes, SHRINKAGE, None).estimate(votes.by_anyone())
+        found = pooled_fusion(votes.by_anyone())
         return Findings(
             f"{lead}, by anonymous annotators.", faults, notes, headlines, [_disputed(label_set, found)], figures
         )
-    found = Beliefs.of(label_set.raters, votes.classes, SHRINKAGE, None).estimate(votes)
+    found = ConfusionPrior.from_skills(label_set.raters, votes.classes, SHRINKAGE, None).estimate(votes)
     (persons, files), (pairs, groups) = annotator_parts(label_set, found), _pairs(label_set, found)
-    rest = [_disputed(label_set, found), wanted_section(label_set, found), _by_class(label_set, found)]
+    rest = [_disputed(label_set, pooled_fusion(votes)), wanted_section(label_set, found), _by_class(label_set, found)]
     lead += f", by {votes.raters} annotators. {ASSUMPTION}"
     return Findings(lead, faults, notes, headlines, [*persons, pairs, *rest], figures | {"schools": groups}, files)

@@ -10,12 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data import mnist
 from ..data.cases import UNNAMED, Case
 from ..data.checks import listing_faults
 from ..data.layouts.registry import find_cases, find_labels
 from ..data.seen_images import SeenImages
-from ..data.splits import select_split
+from ..data.splits import select_split, split_named
 from ..errors import InputError, raise_faults
 from ..inference.classes import Classified, items_at_once
 from ..io import tables
@@ -31,14 +30,14 @@ TABLE = "predictions.csv"
 
 
 def _find_items(run: Run) -> Sequence[Case]:
-    """What to classify: a table's images, MNIST's test digits, one file, or the files below a folder."""
+    """What to classify: a table's images, what the bundle's reader finds, one file, or the files below a folder."""
     if run.lists:
         return run.listed_cases()
     dataset, dims = run.path("dataset_dir"), run["plan"].spatial_dims
     if dataset.suffix.lower() in tables.SUFFIXES:
         return find_labels(dataset, run.data_settings).cases
-    if dataset.is_dir() and mnist.holds_mnist(dataset):
-        return mnist.read_mnist(dataset, "test")
+    if (items := run["reader"](dataset, "test")) is not None:
+        return items
     if dims or not dataset.is_dir():
         paths = [case.path for case in find_cases(dataset, None, dims or 2, channels=1)]
     elif not (paths := [path for path in dataset.rglob("*.npy") if path.name[0] != "."]):
@@ -53,7 +52,7 @@ def _classified(run: Run, items: Sequence[Case]) -> Classified:
     batches = tuple(tuple(items[start : start + size]) for start in range(0, len(items), size))
     run.fill({"plan": run.plan(), "dataset#data": batches})
     run["evaluator"].run()
-    return Classified.joined(run["evaluator"].scores)
+    return Classified.joined(run["evaluator"].results)
 
 
 def predict_classes(run: Run) -> None:
@@ -69,7 +68,7 @@ def predict_classes(run: Run) -> None:
     with holding(output.path):
         result = _classified(run, items)
         if result.names:
-            processes.by_first(write, predictions_csv(result.names, run["plan"].classes, result.chances))
+            processes.by_first(write, predictions_csv(result.names, run["plan"].classes, result.probabilities))
     raise_faults(result.faults)
     logger.info("Classified %d item(s) into %s", len(result.names), output.path / TABLE)
 
@@ -78,9 +77,8 @@ def _scored_items(run: Run) -> tuple[str, list[Case]]:
     dataset, split = run.path("dataset_dir"), run.text.get("split")
     if run.lists:
         raise InputError("A list of cases in the config holds no true classes. Give a table as --dataset_dir.")
-    if dataset.is_dir() and mnist.holds_mnist(dataset):
-        splits = ["test"] if split in (None, "test") else mnist.PREFIXES
-        return select_split([item for name in splits for item in mnist.read_mnist(dataset, name)], split)
+    if (items := run["reader"](dataset, split_named(split or "test") or "all")) is not None:
+        return select_split(items, split)
     cases = find_labels(dataset, run.data_settings).cases
     raise_faults(listing_faults(cases))
     return select_split(with_truth(cases, dataset), split)
@@ -92,10 +90,13 @@ def evaluate_classes(run: Run) -> None:
     split, items = _scored_items(run)
 
     def write(result: Classified) -> float:
-        labels, seen = np.array(classes)[result.chances.argmax(axis=1)].tolist(), SeenImages.from_bundle(bundle).splits
+        labels, seen = (
+            np.array(classes)[result.probabilities.argmax(axis=1)].tolist(),
+            SeenImages.from_bundle(bundle).splits,
+        )
         uses = [seen.get(fingerprint) for fingerprint in result.fingerprints if seen]
-        figures, files = accuracy_files(items, labels, split, result.chances, uses, is_unfinished(bundle))
-        output.publish({TABLE: predictions_csv(result.names, classes, result.chances)} | files)
+        figures, files = accuracy_files(items, labels, split, result.probabilities, uses, is_unfinished(bundle))
+        output.publish({TABLE: predictions_csv(result.names, classes, result.probabilities)} | files)
         return float(figures["accuracy"])
 
     with holding(output.path):

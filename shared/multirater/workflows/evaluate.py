@@ -78,13 +78,13 @@ def _publish(run: Run, cases: Sequence[CaseFingerprint], split: str, seen: Mappi
 
     def shown(name: str, structure: str) -> Shown:
         item = evaluator.predicted(by_name[name])
-        attend = partial(attention_planes, evaluator.tuned, item) if isinstance(evaluator.tuned, OMBAUNet) else None
-        estimate = Estimate.of(item["pred"][structure], run["samples"])
+        attend = partial(attention_planes, evaluator.folded, item) if isinstance(evaluator.folded, OMBAUNet) else None
+        estimate = Estimate.from_prediction(item["pred"][structure], run["samples"])
         return Shown(f"{name}, {structure}", item["source"], item["masks"][structure], estimate, attend)
 
     setup = {"split": split, "samples": run["samples"], "draws": run["draws"]}
     setup["unfinished_training"] = is_unfinished(Path(run["bundle_root"]))
-    scores = [score for case_scores in evaluator.scores for score in case_scores]
+    scores = [score for case_scores in evaluator.results for score in case_scores]
     run.output("evaluate").publish(evaluation_files(scores, setup, shown, not run["plan"].anonymous, seen))
     logger.info("Report: %s", run.path("output_dir") / "report.html")
 

@@ -34,7 +34,7 @@ TABLE_METHODS = {"pooled": pooled_fusion, "dawid-skene": dawid_skene, "vote": No
 
 
 def _fused(maps: list[np.ndarray], classes: int, case: CaseFingerprint, method: str) -> tuple[Patterns, np.ndarray]:
-    patterns = Patterns.of(maps, classes, int(np.prod(case.image.shape)))
+    patterns = Patterns.from_maps(maps, classes, int(np.prod(case.image.shape)))
     return patterns, fit(patterns).posterior.round(9) if method == "staple" else patterns.votes().counts / len(maps)
 
 
@@ -66,16 +66,17 @@ def _case_files(case: CaseFingerprint, structures: Structures, method: str) -> d
     files = {}
     if (values := _label_values(structures, case)) and method != "mean":
         numbered = [sum(m * np.uint8(k) for k, m in enumerate(own, 1)) for own in zip(*masks.values(), strict=True)]
-        patterns, chances = _fused(numbered, len(values) + 1, case, method)  # type: ignore[arg-type]
-        best = likeliest(chances)
+        patterns, probabilities = _fused(numbered, len(values) + 1, case, method)  # type: ignore[arg-type]
+        best = likeliest(probabilities)
         files = _pair(
-            case, patterns, np.array([0, *values], np.min_scalar_type(max(values)))[best], chances.max(axis=1)
+            case, patterns, np.array([0, *values], np.min_scalar_type(max(values)))[best], probabilities.max(axis=1)
         )
-        pairs = {name: _pair(case, patterns, best == k, chances[:, k]) for k, name in enumerate(structures, 1)}
+        pairs = {name: _pair(case, patterns, best == k, probabilities[:, k]) for k, name in enumerate(structures, 1)}
     else:
         fused = {name: _fused(own, 2, case, method) for name, own in masks.items() if own}
         pairs = {
-            name: _pair(case, own, likeliest(chances) == 1, chances[:, 1]) for name, (own, chances) in fused.items()
+            name: _pair(case, own, likeliest(probabilities) == 1, probabilities[:, 1])
+            for name, (own, probabilities) in fused.items()
         }
     return files | {folders[name] + file: content for name, own in pairs.items() for file, content in own.items()}
 

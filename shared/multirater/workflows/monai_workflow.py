@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 from monai.bundle import ConfigWorkflow
 
 from ..errors import InputError, one_line_errors
+from .commands import FILES, perform
 from .run import Run
 from .settings import TEXT
 
@@ -47,7 +49,7 @@ def started_by_label() -> bool:
     return in_process or any("monailabel_train.json" in word for word in _command_line())
 
 
-def _typed_as_none() -> dict[str, None]:
+def _typed_as_none() -> dict[str, Any]:
     """The settings given as ``None`` on the command line, which MONAI drops."""
     words = [part for word in _command_line() for part in word.split("=", 1)]
     return {name[2:]: None for name, value in pairwise(words) if name.startswith("--") and value == "None"}
@@ -61,13 +63,11 @@ def _as_typed() -> dict[str, str]:
     return {name: text for name, text in vars(parser.parse_known_args(_command_line())[0]).items() if text is not None}
 
 
-def run_in_workflow(work: Callable[[Run], None], *files: str) -> None:
-    """Do some work with the running workflow's config. A user's mistake ends the process with one line."""
+def run_in_workflow(command: str, work: Callable[[Run], None] | None = None) -> None:
+    """`perform` a command with the running workflow's config. A user's mistake ends the process with one line."""
     with one_line_errors():
         if _command_line():
             gc.freeze()  # MONAI's imports last as long as the process, and each search of them takes 0.3 s
-        parser = _workflow().parser
-        parser.update(_typed_as_none())
-        run = Run(Path(root()), files, parser.get(), _as_typed())
-        with run.started():
-            work(run)
+        perform(
+            command, Run(Path(root()), FILES[command], _workflow().parser.get(), _typed_as_none() | _as_typed()), work
+        )

@@ -6,21 +6,27 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from ..data.cases import Case
 from ..data.seen_images import SeenImages
+from ..errors import InputError
 from ..io.tables import csv_bytes
+from ..migration import FORMAT_VERSION
 from ..planning.class_plan import ClassPlan
 from ..planning.plan import Plan
-from ..planning.stored import FORMAT_VERSION, escape, plan_arguments
+from ..planning.stored import escape, plan_config
+from ..scripts import named_scripts
+from ..shipped import BUNDLES
 from ..system.files import json_bytes
 from .metadata import network_data_format
-from .run import Run
-from .settings import COMMON
+from .run import Run, read_configs
+from .settings import COMMON, referred_to
 
 COPIED = ("LICENSE", "configs/evaluate.json", "configs/multi_gpu_train.json", "configs/logging.conf", "scripts/*.py")
-PACKAGE = ("multirater/**/*.py", "multirater/**/*.html")  # an archive brings its own, and so must what it trains
+SOURCES = ("*.py", "*.html", "*.yaml", "py.typed")  # of the package, which an archive holds a copy of
+PREDICTING = ("network_def", "postprocessing")  # what training decides of prediction, beside the plan
 PER_RUN = ("bundle_root", "device", "overwrite", "finetune", "download")
 DATA_LICENSE = "Before you share this bundle, name its training data here, with its terms and who labelled it.\n"
 
@@ -53,14 +59,12 @@ def _metadata(source: dict[str, Any], name: str, contents: Contents) -> dict[str
         "description": f"Trained with the recipe of {source['name']}",
         "authors": "Not stated",
         "copyright": "Not stated",
-        "plan": plan_arguments(contents.plan),
         "network_data_format": network_data_format(contents.plan, contents.network),
     }
 
 
 def _model_card(recipe: str, contents: Contents, finetuned: bool) -> str:
     counts = {split: sum(member.split == split for member in contents.members) for split in ("train", "val")}
-    run = "    python -m monai.bundle run --config_file"
     sections = [
         f"# A multi-rater {contents.task} bundle",
         "For research use; not a medical device.",
@@ -74,41 +78,52 @@ def _model_card(recipe: str, contents: Contents, finetuned: bool) -> str:
         "The weights know only images like those above, and raters like these.",
         "## Commands",
         "From this folder:",
-        f"{run} configs/inference.json --dataset_dir SCANS --output_dir OUT\n"
-        f"{run} \"['configs/train.json','configs/evaluate.json']\" --dataset_dir DATA --output_dir OUT",
+        "    multirater predict . SCANS --output_dir OUT\n    multirater evaluate . DATA --output_dir OUT",
+        "Or, as any MONAI bundle:",
+        "    python -m monai.bundle run --config_file configs/inference.json --dataset_dir SCANS --output_dir OUT",
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def _copied_files(source: Path) -> dict[str, bytes]:
+    """An archive brings its own package and `Script`s, and so must what it trains."""
+    paths = {path for pattern in COPIED for path in source.glob(pattern)}
+    if (source / "multirater").is_dir():
+        paths.update(path for pattern in SOURCES for path in (source / "multirater").rglob(pattern))
+    elif source.parent == BUNDLES:
+        paths -= set(named_scripts(source).values())
+    return {path.relative_to(source).as_posix(): path.read_bytes() for path in sorted(paths)}
+
+
+def _configs(run: Run, plan: Plan | ClassPlan) -> dict[str, bytes]:
+    run_only = COMMON.keys() - read_configs(run.bundle, ["train.json"]).keys()
+    train = {key: item for key, item in run.config.items() if key not in run_only}
+    train |= {key: run.defaults[key] for key in PER_RUN if key in train}
+    inference = read_configs(run.bundle, ["inference.json"]) | {"imports": train["imports"], "plan": plan_config(plan)}
+    inference |= {key: train[key] for key in PREDICTING if key in train}
+    while missing := referred_to(inference) & train.keys() - inference.keys():
+        inference |= {key: train[key] for key in sorted(missing)}
+    try:
+        return {"configs/train.json": json_bytes(train), "configs/inference.json": json_bytes(inference)}
+    except TypeError as error:
+        raise InputError(f"A setting cannot be stored ({error}). Give objects as a _target_ with arguments.") from error
 
 
 def bundle_files(run: Run, contents: Contents) -> dict[str, bytes]:
     """All of a new bundle but its weights, from the bundle that trains it and that run's planned config."""
     source, config = run.bundle, run.config
-    train, inference, metadata = (
-        json.loads((source / "configs" / f"{part}.json").read_bytes()) for part in ("train", "inference", "metadata")
-    )
-    stored = {key: item for key, item in config.items() if key in train or key not in COMMON}
+    metadata = json.loads((source / "configs/metadata.json").read_bytes())
     terms = DATA_LICENSE
     if config["finetune"]:
         terms += "\nIt was fine-tuned from weights whose data has these terms:\n\n"
         terms += (source / "docs" / "data_license.txt").read_text(encoding="utf-8")
-    copied = [path for pattern in COPIED + PACKAGE for path in source.glob(pattern)]
     splits = [(member.name, member.patient, member.split) for member in contents.members]
     return {
-        **{path.relative_to(source).as_posix(): path.read_bytes() for path in copied},
-        "configs/train.json": json_bytes(stored | {key: train[key] for key in PER_RUN if key in train}),
-        "configs/inference.json": json_bytes(inference | {key: config[key] for key in ("plan", "network_def")}),
+        **_copied_files(source),
+        **_configs(run, contents.plan),
         "configs/metadata.json": json_bytes(_metadata(metadata, run.path("output_dir").resolve().name, contents)),
         "docs/README.md": _model_card(metadata["name"], contents, config["finetune"]).encode(errors="replace"),
         "docs/data_license.txt": terms.encode(),
         **contents.seen.file(),
         "training/split.csv": csv_bytes(["case", "patient", "split"], splits),
-    }
-
-
-def planned(config: dict[str, Any], plan: Plan | ClassPlan, network: dict[str, Any]) -> dict[str, Any]:
-    """The entries of a config that follow from the data. They are literal, so that they build without it."""
-    derived = {name: value for name, value in network.items() if name in config["network_def"]}
-    return {
-        "plan": {"_target_": config["plan"]["_target_"], **plan_arguments(plan)},
-        "network_def": config["network_def"] | derived,
     }

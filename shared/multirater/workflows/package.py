@@ -10,8 +10,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..errors import InputError, reading
+from ..migration import current_format
 from ..system.files import exclusive, json_bytes
 from ..system.outputs import OutputFolder, written_in
+from .fit import is_unfinished
 from .packaging.contents import bundle_contents
 from .packaging.exports import export_files
 from .packaging.verify import check_metadata, verified_network
@@ -39,9 +41,12 @@ def package(bundle: Path, output: Path, url: str = "", schema: Path | None = Non
         schema: a copy of MONAI's metadata schema, to check against as well.
         exports: also write TorchScript and ONNX files, beside the archive.
     """
-    files = bundle_contents(bundle)
-    metadata = check_metadata(bundle / "configs/metadata.json", schema)
-    network = verified_network(bundle)
+    if is_unfinished(bundle):
+        raise InputError(f"The training of {bundle} did not finish. Give its command again to finish it.")
+    current = current_format(bundle)
+    files = bundle_contents(current)
+    metadata = check_metadata(current / "configs/metadata.json", schema)
+    network = verified_network(current)
     name = metadata["name"]
     release = f"{name}_v{metadata['version']}"
     if bundle.resolve().is_relative_to((output / name).resolve()):

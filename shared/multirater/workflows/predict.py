@@ -47,7 +47,7 @@ def predict_masks(run: Run) -> None:
     cases = _marked(cases, points, run.path("points")) if points else cases
     check_apart(cases, output)
     unfinished = warn_if_unfinished(Path(run["bundle_root"]))
-    run.fill({"plan": plan, "dataset#data": tuple(cases), "points": points, "postprocessing#unfinished": unfinished})
+    run.fill({"plan": plan, "dataset#data": tuple(cases), "points": points, "evaluator#finish#unfinished": unfinished})
     evaluator = run["evaluator"]
     with holding(output):
         evaluator.run()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -15,8 +16,11 @@ from monai.bundle import ConfigParser
 from ..data.cases import Case
 from ..data.layouts.datalist import from_lists
 from ..data.settings import DataSettings
-from ..errors import InputError
-from ..planning.stored import check_format
+from ..errors import InputError, nearest, one_line, root_cause
+from ..migration import current_format
+from ..planning.class_plan import ClassPlan
+from ..planning.stored import load_plan
+from ..scripts import bundle_scripts
 from ..system import processes
 from ..system.devices import keep_freed_memory
 from ..system.files import exclusive
@@ -30,61 +34,100 @@ def resolve(parser: ConfigParser, id: str) -> Any:
     """Build a config item. A user's mistake comes out of the errors that MONAI wraps around it."""
     try:
         return parser.get_parsed_content(id)
-    except RuntimeError as error:
-        cause: BaseException = error
-        while cause.__cause__ and not isinstance(cause, InputError):
-            cause = cause.__cause__
-        if isinstance(cause, InputError | OSError):
+    except (RuntimeError, ValueError, KeyError, ImportError) as error:
+        if isinstance(cause := root_cause(error), InputError | OSError):
             raise cause from None
-        if isinstance(cause, TypeError | ValueError):
-            raise InputError(f"{id} cannot be built ({cause}). Correct its settings.") from error
+        if isinstance(cause, TypeError | ValueError | KeyError | ImportError | NameError):
+            raise InputError(f"{id} cannot be built ({one_line(cause)}). Correct its settings.") from error
         raise
+
+
+def read_configs(bundle: Path, files: Sequence[str | Path]) -> dict[str, Any]:
+    """Config files merged as MONAI merges them. A bare name is one of the bundle's own."""
+    paths = [bundle / "configs" / file if isinstance(file, str) else file for file in files]
+    try:
+        return ConfigParser.load_config_files(list(map(str, paths)))
+    except Exception as error:  # of JSON, YAML or MONAI
+        raise InputError(f"{paths[-1]} cannot be merged into the config ({one_line(error)}). Correct it.") from error
+
+
+def _text(item: Any) -> str:
+    return json.dumps(item, default=repr, sort_keys=True).replace("::", "#")  # MONAI respells references as it parses
+
+
+def _changes(config: Mapping[str, Any], base: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The overrides that turn one config into another."""
+    for key, item in config.items():
+        if isinstance(item, dict) and isinstance(base.get(key), dict) and base[key].keys() <= item.keys():
+            yield from _changes(item, base[key], f"{prefix}{key}#")
+        elif key not in base or _text(item) != _text(base[key]):
+            yield prefix + key, item
 
 
 class Run:
     """A bundle's config with a user's overrides, checked against the bundle's own files for this kind of run.
 
     Args:
+        root: the bundle's folder, in any format.
         files: the names of those files.
-        given: the merged config.
-        text: paths and names as they were typed, where MONAI's command line has read them as something else.
+        merged: the config with the user's overlays, if there are any.
+        settings: further overrides, by id.
 
     Attributes:
-        config: the merged config, with nothing resolved and none of the user's paths and names.
+        bundle: the bundle in the current format.
+        config: with nothing resolved, and none of the user's paths and names.
         lists: by split, the entries that were given in place of a dataset's empty ``data``.
+        stored_plan: as the bundle has it, without overrides.
     """
 
-    def __init__(self, bundle: Path, files: Sequence[str], given: Mapping[str, Any], text: Mapping[str, str]) -> None:
-        check_format(bundle)
-        self.bundle = bundle
-        paths = [str(bundle / "configs" / name) for name in files]
-        defaults = COMMON | ConfigParser.load_config_files(paths)
-        given = COMMON | dict(given)
-        if defaults.keys() - given.keys() and len(files) > 1:
-            raise InputError(f'--config_file lacks a part of this run\'s config. Give "{paths}".')
-        check_names(given, defaults)
+    def __init__(
+        self, root: Path, files: Sequence[str], merged: Mapping[str, Any], settings: Mapping[str, Any]
+    ) -> None:
+        self.root = root
+        self.bundle = current_format(root)
+        self.stored_plan = load_plan(self.bundle)
+        self.classifies = isinstance(self.stored_plan, ClassPlan)
+        self.defaults = COMMON | read_configs(self.bundle, files)
+        parser = ConfigParser(copy.deepcopy(self.defaults))
+        for key, item in [*_changes(merged, read_configs(root, files)), *settings.items()]:
+            try:
+                parser[key] = item
+            except (LookupError, TypeError, ValueError):
+                names = [name for name, default in self.defaults.items() if isinstance(default, dict)]
+                raise InputError(
+                    f"--{key} is in no part of this run. Did you mean one in {nearest(key, names)}?"
+                ) from None
+        given = parser.get()
         self.meta = given.pop("_meta_", {})
-        self.text = {name: str(given[name]) for name in TEXT if given.get(name) not in (None, "")} | dict(text)
-        literal = with_literals(given, defaults)
+        check_names(given, self.defaults)
+        self.text = {name: str(given[name]) for name in TEXT if given.get(name) not in (None, "")}
+        literal = with_literals(given, self.defaults)
         self.priors = read_priors(literal.get("priors"))
-        self.config = literal | {name: defaults[name] for name in USER_TEXT if name in defaults}
-        self.lists = self._take_lists(defaults)
+        self.config = literal | {name: self.defaults[name] for name in USER_TEXT if name in self.defaults}
+        if not self.is_given("bundle_root"):
+            self.config["bundle_root"] = str(root)
+        self.lists = self._take_lists()
         self.fill({})
-        for name, default in defaults.items():
+        for name, default in self.defaults.items():
             if not isinstance(default, dict | list) and name not in ("network", *USER_TEXT):
                 check_value(name, self[name], default)
         self.data_settings = DataSettings.from_values({k: literal[k] if k in USER_TEXT else self[k] for k in COMMON})
 
-    def _take_lists(self, defaults: Mapping[str, Any]) -> dict[str | None, Any]:
+    def _take_lists(self) -> dict[str | None, Any]:
         """Take the user's lists of cases out of the config, with whatever only they referred to."""
         parser, lists = ConfigParser(copy.deepcopy(self.config) | self.text), {}
         for key, split in LISTS.items():
             if parser.get(key):
                 lists[split] = resolve(parser, key)
                 ConfigParser(self.config)[key] = []
-        while unused := self.config.keys() - defaults.keys() - referred_to(self.config) - {"initialize", "finalize"}:
+        while unused := self.config.keys() - {*self.defaults, *referred_to(self.config), "initialize", "finalize"}:
             self.config = {name: item for name, item in self.config.items() if name not in unused}
         return lists
+
+    def is_given(self, id: str) -> bool:
+        """Whether the user has set an item to something else than the bundle has."""
+        item = ConfigParser(self.config).get(id)
+        return item is not None and _text(item) != _text(ConfigParser(self.defaults).get(id))
 
     def listed_cases(self) -> list[Case]:
         """The cases of `lists`. Their paths count from ``dataset_dir`` if it is given."""
@@ -103,7 +146,7 @@ class Run:
         return OutputFolder(self.path("output_dir"), command, self["overwrite"], inputs)
 
     def plan(self) -> Any:
-        """The bundle's plan, without its check of Hounsfield units if this run assumes them."""
+        """The plan with any overrides, and without its check of Hounsfield units if this run assumes them."""
         return replace(self["plan"], assume_hounsfield=True) if self["assume_hounsfield"] else self["plan"]
 
     def fill(self, values: Mapping[str, Any]) -> None:
@@ -117,9 +160,10 @@ class Run:
 
     @contextmanager
     def started(self) -> Iterator[None]:
-        """Meet the other processes of ``torchrun``, if there are any, for the block."""
+        """A block with the bundle's scripts, in which any other processes of ``torchrun`` take part."""
         keep_freed_memory()
-        with processes.joined(torch.device(self["device"]), self["backend"], self["timeout_minutes"]):
+        device = torch.device(self["device"])
+        with bundle_scripts(self.bundle), processes.joined(device, self["backend"], self["timeout_minutes"]):
             yield
 
 

@@ -42,10 +42,14 @@ def referred_to(config: Mapping[str, Any]) -> set[str]:
 
 
 def check_names(config: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
-    """Refuse a top-level name that the bundle does not have and nothing refers to."""
-    if unknown := config.keys() - defaults.keys() - referred_to(config) - {"_meta_", "initialize", "finalize"}:
+    """Refuse a name that the bundle does not have and nothing refers to."""
+    if unknown := config.keys() - defaults.keys() - referred_to(config) - {"initialize", "finalize"}:
         name = min(unknown)
         raise InputError(f"--{name} is no setting of this run. Did you mean --{nearest(name, defaults)}?")
+    for part in ("train", "validate"):
+        for name in config.get(part, {}).keys() - defaults.get(part, {}).keys():
+            if not re.search(rf"@{part}(#|::){re.escape(name)}\b", json.dumps(config, default=str)):
+                raise InputError(f"{part}#{name} has no effect. Did you mean {part}#{nearest(name, defaults[part])}?")
 
 
 def with_literals(value: Any, default: Any, name: str = "") -> Any:

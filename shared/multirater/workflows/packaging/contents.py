@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InputError, reading
-from ..fit import is_unfinished
-from ..new_bundle import COPIED, DATA_LICENSE
+from ...scripts import named_scripts
+from ..new_bundle import COPIED, DATA_LICENSE, SOURCES
 
 CARD = "docs/README.md"
 TERMS = "docs/data_license.txt"
@@ -44,9 +44,7 @@ def _checked(path: Path) -> bytes:
 
 
 def bundle_contents(bundle: Path) -> dict[str, bytes]:
-    """By relative path: the bundle's own files, the figures that its card shows, and a copy of multirater."""
-    if is_unfinished(bundle):
-        raise InputError(f"The training of {bundle} did not finish. Give its command again to finish it.")
+    """By relative path: the bundle's own files and scripts, its card's figures, and a copy of multirater."""
     for path in (bundle / name for name in REQUIRED):
         if not path.is_file() or not path.stat().st_size:
             raise InputError(f"{path} is missing or empty, and the Model Zoo requires it. Add it.")
@@ -55,5 +53,6 @@ def bundle_contents(bundle: Path) -> dict[str, bytes]:
     files = {path.relative_to(bundle).as_posix(): _checked(path) for path in sorted(paths) if path.name[0] != "."}
     if DATA_LICENSE.strip() in " ".join(files[TERMS].decode().split()):
         raise InputError(f"{bundle / TERMS} still has its placeholder sentence. Replace that with the data's terms.")
-    sources = [path for pattern in ("*.py", "*.html", "py.typed") for path in PACKAGE.rglob(pattern)]
+    files |= {name: path.read_bytes() for name, path in named_scripts(bundle).items()}
+    sources = [path for pattern in SOURCES for path in PACKAGE.rglob(pattern)]
     return files | {f"multirater/{path.relative_to(PACKAGE).as_posix()}": path.read_bytes() for path in sources}

@@ -15,7 +15,8 @@ import monai.bundle
 import torch
 
 from ...errors import InputError, one_line, reading
-from ...model import bundle_scripts, open_bundle
+from ...scripts import bundle_scripts
+from ..model import open_bundle
 
 TEXT: dict[str, Any] = {"type": "string"}
 

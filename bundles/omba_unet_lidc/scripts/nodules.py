@@ -11,15 +11,15 @@ import numpy as np
 from scipy import ndimage
 from torch import Tensor
 
-from ..data.hounsfield import hounsfield_fault
-from ..errors import InputError
-from ..io.image import Image, from_array
-from ..io.points import Mark
-from ..planning.grid import Grid, upright_axes
-from ..planning.plan import Plan
-from .prediction import Prediction, Result, Sampling, Voxels
+from multirater.data.hounsfield import hounsfield_fault
+from multirater.errors import InputError
+from multirater.inference.prediction import Prediction, Result, Sampling, Voxels
+from multirater.io.image import Image, from_array
+from multirater.io.points import Mark
+from multirater.planning.grid import Grid, canonical_axes
+from multirater.planning.plan import Plan
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("multirater.nodules")
 
 CROP = 128
 PIXEL_MM = (0.5, 1.0)  # the range of LIDC's scans, which are cropped as they are
@@ -60,20 +60,20 @@ def _central_part(probability: np.ndarray) -> np.ndarray:
     return parts > 0 if nearest is None else parts == parts[*nearest]
 
 
-class Follower:
+class SlicePropagation:
     """Follows a nodule from a point in it through the axial slices, up and down to where it ends."""
 
     def __init__(self, scan: Image, plan: Plan, predict: Callable[[Tensor, Grid], Result]) -> None:
         if plan.spatial_dims != 2 or not plan.field or plan.channels != 1 or len(plan.structures) != 1:
-            raise InputError("points: expected a bundle for centred 2D crops, such as omba_unet_lidc, found another")
+            raise InputError("This bundle was not trained on centred 2D crops. Use omba_unet_lidc, or give no points.")
         if len(scan.voxels) != 1:
-            raise InputError(f"{scan.source}: expected a scan of one channel, found {len(scan.voxels)}")
+            raise InputError(f"{scan.source} has {len(scan.voxels)} channels. Give a CT of one.")
         if not plan.assume_hounsfield and (fault := hounsfield_fault(scan)):
             raise fault
         self.scan, self.predict = scan, predict
-        self.grid = Grid.of(scan)
+        self.grid = Grid.from_image(scan)
         self.voxels = self.grid.view(scan.voxels)[0]
-        self.spacing = np.array(upright_axes(scan)[1] or (1.0, 1.0, 1.0))
+        self.spacing = np.array(canonical_axes(scan)[1] or (1.0, 1.0, 1.0))
         pixel = self.spacing[:2].mean()
         zoom = 1 if plan.spacing else pixel.clip(*PIXEL_MM) / pixel
         self.plan, self.size = replace(plan, shrink=plan.shrink * zoom, assume_hounsfield=True), round(CROP * zoom)
@@ -119,7 +119,7 @@ class Follower:
 
     def follow(self, point: Mark) -> list[Slice]:
         """The nodule's slices, starting with the point's own."""
-        *centre, height = self.grid.upright(np.array(point.voxel))
+        *centre, height = self.grid.canonical_index(np.array(point.voxel))
         slices = [self._centred(np.array(centre), height)]
         if not len(slices[0].outline):
             logger.warning("%s: no nodule was found there", point.source)
@@ -155,12 +155,10 @@ class Follower:
         return Voxels(own.sure[:0], self.grid.flat_indices(list(at[:, inside])), *(part[:, inside] for part in columns))
 
 
-def predict_nodules(
-    scan: Image, points: Sequence[Mark], plan: Plan, predict: Callable[[Tensor, Grid], Result]
-) -> Result:
+def track(scan: Image, points: Sequence[Mark], plan: Plan, predict: Callable[[Tensor, Grid], Result]) -> Result:
     """The nodules at some points, together on the scan's grid."""
-    follower = Follower(scan, plan, predict)
-    slices = [found for point in points for found in follower.follow(point)]
+    propagation = SlicePropagation(scan, plan, predict)
+    slices = [found for point in points for found in propagation.follow(point)]
     sampling = replace(slices[0].prediction.sampling, weights=np.full(HYPOTHESES, 1 / HYPOTHESES), raters=None)
-    voxels = Voxels.joined(sampling, [follower.voxels_of(found, sampling) for found in slices])
-    return Result(dict.fromkeys(plan.structures, Prediction(follower.grid, sampling, voxels)))
+    voxels = Voxels.joined(sampling, [propagation.voxels_of(found, sampling) for found in slices])
+    return Result(dict.fromkeys(plan.structures, Prediction(propagation.grid, sampling, voxels)))

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,45 +13,33 @@ import torch
 from monai.bundle import ConfigParser
 from monai.data import MetaTensor
 
-from .data.cases import UNNAMED, Case
-from .data.channels import IMAGE, by_channel, match_channels
-from .errors import InputError
-from .inference.classes import Classification, ClassInferer
-from .inference.engine import predict_item
-from .inference.inferer import HypothesisInferer
-from .inference.prediction import Result
-from .io.formats import image_stem, read_image
-from .io.image import Image, from_array
-from .io.names import squeezed_name
-from .io.points import Point, marks, read_points
-from .io.weights import WEIGHTS, load_weights
-from .metrics.arrays import as_array
-from .networks.blocks import folded
-from .planning.class_plan import ClassPlan, read_item
-from .planning.stored import check_format
-from .shipped import find_bundle
-from .system.devices import default_device
-from .workflows.fit import warn_if_unfinished
-from .workflows.run import resolve
-
-
-@contextmanager
-def bundle_scripts(root: Path) -> Iterator[None]:
-    """A block in which ``scripts`` is this bundle's. Another bundle's modules may have the same names."""
-    for name in [name for name in sys.modules if name.partition(".")[0] == "scripts"]:
-        del sys.modules[name]
-    sys.path.insert(0, str(root))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(root))
+from ..data.cases import UNNAMED, Case
+from ..data.channels import IMAGE, by_channel, match_channels
+from ..errors import InputError
+from ..inference.classes import Classification, ClassInferer
+from ..inference.inferer import HypothesisInferer
+from ..io.formats import image_stem, read_image
+from ..io.image import Image, from_array
+from ..io.names import squeezed_name
+from ..io.points import Point, marks, read_points
+from ..io.weights import WEIGHTS, load_weights
+from ..metrics.arrays import as_array
+from ..migration import current_format
+from ..networks.blocks import folded
+from ..planning.class_plan import ClassPlan, read_item
+from ..scripts import bundle_scripts
+from ..shipped import find_bundle
+from ..system.devices import default_device
+from .fit import warn_if_unfinished
+from .run import read_configs, resolve
 
 
 def open_bundle(root: Path) -> tuple[ConfigParser, torch.nn.Module]:
     """A bundle's inference config, and its network with the weights loaded strictly."""
-    check_format(root)
-    parser = ConfigParser(ConfigParser.load_config_file(root / "configs" / "inference.json"))
+    root = current_format(root)
+    parser = ConfigParser(read_configs(root, ["inference.json"]) | {"bundle_root": str(root)})
     with bundle_scripts(root):
+        resolve(parser, "postprocessing")
         network = resolve(parser, "network_def")
     load_weights(network, root / WEIGHTS)
     return parser, network
@@ -85,7 +71,9 @@ class Model:
         parser, network = open_bundle(root)
         warn_if_unfinished(root)
         self.plan = resolve(parser, "plan")
+        self.preprocessing = resolve(parser, "preprocessing")
         self.inferer = resolve(parser, "inferer")
+        self.postprocessing = resolve(parser, "postprocessing")
         self.device = torch.device(device) if device else default_device()
         self.network = folded(network).to(self.device)
 
@@ -113,7 +101,9 @@ class Model:
                 "image", {UNNAMED: Path(image if is_path else "image")}, array=None if is_path else as_array(image)
             )
             source = read_item(item, plan.spatial_dims)
-        return Classification.of(plan.classes, ClassInferer(plan)(plan.prepare(source)[None], self.network)[0])
+        return Classification.from_probabilities(
+            plan.classes, ClassInferer(plan)(plan.prepare(source)[None], self.network)[0]
+        )
 
     def predict(
         self,
@@ -146,6 +136,6 @@ class Model:
         if points is None:
             item = dict(zip(("image", "grid"), plan.prepare(self.read(image)), strict=True))
         else:
-            item = {"source": (source := self.read(image, 3)), "points": marks(_points(points), source)}
-        result: Result = predict_item(item, inferer, self.network)
-        return result
+            source = self.read(image, 3)
+            item = replace(self.preprocessing, plan=plan).at_points(source, marks(_points(points), source))
+        return self.postprocessing({"pred": inferer.predict(item, self.network)})["pred"]

@@ -1,0 +1,62 @@
+"""Augmentations for lesions within an organ."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from multirater.data.structures import is_inside
+from multirater.io.boxes import cut
+from multirater.planning.plan import Plan
+from multirater.transforms.crop import foreground_voxel
+
+SHADES = (-0.9, 0.3)  # of intensities that span -1..1
+
+
+def _healthy(image: Tensor, organ: Tensor, lesion: Tensor) -> Tensor:
+    """Each channel's mean in the organ, outside its lesions."""
+    weight = organ * (1 - lesion)
+    return (image * weight).sum(dim=tuple(range(1, image.dim())), keepdim=True) / weight.sum().clamp(min=1)
+
+
+def graft(batch: dict[str, Tensor], share: float, plan: Plan) -> dict[str, Tensor]:
+    """Copy the next image's last structure to a random place inside the first structure of a share of the images.
+
+    Lesions keep their contrast to the organ, give or take a third, and each rater's mask.
+    """
+    members = list(plan.structures.values())
+    if not share or not is_inside(members[-1], members[0]):
+        return batch
+    image, masks, present = batch["image"], batch["label"], batch["present"]
+    images, labels = image.clone(), masks.clone()
+    organs, lesions = masks[:, 0].amin(dim=1), masks[:, -1].amax(dim=1)
+    for host in range(len(image)):
+        donor = (host + 1) % len(image)
+        if (
+            torch.rand(()) >= share
+            or not present[[host, donor]].all()
+            or (batch["rater"][host] != batch["rater"][donor]).any()
+        ):
+            continue
+        source, target = foreground_voxel(masks[donor, -1:]), foreground_voxel(masks[host, :1])
+        if source is None or target is None:
+            continue
+        level, donor_level = (_healthy(image[k], organs[k], lesions[k]) for k in (host, donor))
+        shifts = list(zip((target - source).tolist(), image.shape[2:], strict=True))
+        to = [slice(max(shift, 0), size + min(shift, 0)) for shift, size in shifts]
+        of = [slice(max(-shift, 0), size - max(shift, 0)) for shift, size in shifts]
+        tissue = level + (cut(image[donor], of) - donor_level) * (1 + (torch.rand(()).item() * 2 - 1) / 3)
+        cut(images[host], to).lerp_(tissue, cut(lesions[donor] * organs[donor], of) * cut(organs[host], to))
+        cut(labels[host, -1], to).clamp_(min=cut(masks[donor, -1], of).minimum(cut(masks[host, 0], to)))
+    return batch | {"image": images, "label": labels}
+
+
+def shade(batch: dict[str, Tensor], share: float) -> dict[str, Tensor]:
+    """Darken or brighten the first structure alone in a share of the images, as fat or a contrast agent does."""
+    if not share:
+        return batch
+    image, (low, high) = batch["image"], SHADES
+    amounts = (torch.rand(len(image)) * (high - low) + low) * (torch.rand(len(image)) < share)
+    organs = batch["label"][:, 0].sum(dim=1, keepdim=True)
+    amounts = amounts.to(image.device) / batch["present"][:, 0].sum(dim=1).clamp(min=1)
+    return batch | {"image": image + amounts.view(-1, *[1] * (image.dim() - 1)) * organs}

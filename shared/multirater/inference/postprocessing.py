@@ -1,0 +1,47 @@
+"""A user's own MONAI dictionary transforms, on predicted masks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.transforms import Compose
+
+from ..errors import InputError, one_line, root_cause
+from .prediction import Prediction, Result
+
+
+class Postprocess:
+    """Applies transforms to the consensus and to each rater's or hypothesis's mask, one structure at a time.
+
+    Each meets the key ``pred``: zeros and ones of ``(1, *spatial)``, with the image's affine. The maps and the samples
+    stay as the network gave them.
+    """
+
+    def __init__(self, transforms: Sequence[Callable[..., Any]] = ()) -> None:
+        self.compose = Compose(transforms)
+
+    def apply(self, mask: np.ndarray, affine: Any = None) -> np.ndarray:
+        """One mask after the transforms."""
+        shape = [size for size in mask.shape if size > 1]
+        try:
+            pred = MetaTensor(torch.tensor(mask.reshape(1, *shape), dtype=torch.float32), affine=affine)
+            return np.asarray(self.compose.set_random_state(0)({"pred": pred})["pred"]).reshape(mask.shape) >= 0.5
+        except (LookupError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"postprocessing#transforms fails ({one_line(root_cause(error))}). "
+                "Give dictionary transforms on the key pred, which keep its shape."
+            ) from error
+
+    def _prediction(self, prediction: Prediction) -> Prediction:
+        masks = (self.apply(prediction.mask(k), prediction.grid.affine) for k in range(1 + len(prediction.weights)))
+        return replace(prediction, postprocessed=[np.flatnonzero(mask.ravel("F")) for mask in masks])
+
+    def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
+        if not self.compose.transforms:
+            return data
+        return data | {"pred": Result({name: self._prediction(each) for name, each in data["pred"].items()})}

@@ -1,0 +1,130 @@
+"""Rater heads: from a backbone's features to each rater's, or each hypothesis's, logits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..io.boxes import Box
+from .bayesian import Conv
+from .blocks import Decoder
+from .segmenter import Segmenter, stack_heads
+
+INITIAL_LOGIT = -3.0  # most of an image is background
+
+
+class GatingNetwork(nn.Module):
+    """Predicts the weight of each hypothesis, and of "nothing here", from attention-pooled features."""
+
+    def __init__(self, spatial_dims: int, channels: Sequence[int], structures: int, hypotheses: int) -> None:
+        super().__init__()
+        self.structures = structures
+        self.focus = nn.ModuleList(Conv(spatial_dims, width, 1, 1) for width in channels)
+        self.score = nn.Sequential(
+            nn.Linear(sum(channels), 128), nn.ReLU(), nn.Linear(128, structures * (hypotheses + 1))
+        )
+
+    def forward(self, levels: list[Tensor]) -> Tensor:
+        pooled: list[Tensor] = []
+        for index, focus in enumerate(self.focus):
+            where = focus(levels[index])[0].flatten(1).softmax(dim=1)
+            pooled.append((where[:, None].to(levels[index].dtype) @ levels[index][0].flatten(1, -2))[:, 0])
+        scores = self.score(torch.cat(pooled, dim=1)).float().unflatten(1, (self.structures, -1))
+        nothing = scores[..., -1:].sigmoid()
+        return torch.cat([scores[..., :-1].softmax(dim=-1) * (1 - nothing), nothing], dim=-1)
+
+
+class RaterDecoder(nn.Module):
+    """One decoder and its output layer."""
+
+    def __init__(self, decoder: Decoder, head: Conv) -> None:
+        super().__init__()
+        self.decoder = decoder
+        self.head = head
+        nn.init.constant_(head.bias, INITIAL_LOGIT)
+
+    def forward(self, skips: list[Tensor]) -> Tensor:
+        return self.head(self.decoder(skips))
+
+    @torch.jit.unused
+    def within(self, skips: list[Tensor], box: Box) -> Tensor:
+        features, part = self.decoder.around(skips, box)
+        return self.head(features)[:, :, *part]
+
+
+class DecoderPerRater(Segmenter):
+    """A backbone, or one for each decoder, under a decoder per rater or per group of anonymous hypotheses.
+
+    The attributes' names are keys of stored weights: ``trunks`` are the backbones, ``branches`` the decoders, and
+    ``weigher`` the gating network.
+
+    Args:
+        levels: how many resolutions the backbones give.
+        heads: hypotheses per decoder.
+        named: decoder ``k`` stands for rater ``k``.
+    """
+
+    def __init__(
+        self,
+        backbones: Sequence[nn.Module],
+        decoders: Sequence[RaterDecoder],
+        gating: GatingNetwork | None,
+        levels: int,
+        structures: int,
+        heads: int,
+        named: bool,
+    ) -> None:
+        super().__init__(levels, named=named, hypotheses=len(decoders) * heads)
+        self.structures = structures
+        self.levels = levels
+        self.trunks = nn.ModuleList(backbones)
+        self.branches = nn.ModuleList(decoders)
+        self.weigher = gating
+
+    @torch.jit.unused
+    def freeze(self) -> None:
+        super().freeze()
+        self.branches.requires_grad_(False)
+
+    def encode(self, image: Tensor) -> list[Tensor]:
+        features: list[Tensor] = []
+        for backbone in self.trunks:
+            features += backbone(image)
+        return features
+
+    def _skips(self, features: list[Tensor], decoder: int) -> list[Tensor]:
+        start = 2 * self.levels * decoder % len(features)
+        return features[start : start + self.levels]
+
+    def decode(self, features: list[Tensor]) -> Tensor:
+        heads = [decoder(self._skips(features, index)) for index, decoder in enumerate(self.branches)]
+        return stack_heads(heads, self.structures)
+
+    @torch.jit.unused
+    def decode_within(self, features: list[Tensor], box: Box) -> Tensor:
+        decoders: Iterable[Any] = self.branches
+        heads = [decoder.within(self._skips(features, index), box) for index, decoder in enumerate(decoders)]
+        return stack_heads(heads, self.structures)
+
+    def weigh(self, features: list[Tensor]) -> Tensor | None:
+        return None if self.weigher is None else self.weigher(features[-min(self.levels, 2) :])
+
+    @torch.no_grad()
+    def attention_maps(self, image: Tensor) -> list[list[Tensor]]:
+        """The gates' coefficients under one draw: per decoder, per level from the coarsest, ``(batch, *spatial)``.
+
+        They cover the image as `pad` extends it. Without attention the lists are empty.
+        """
+        features = self.encode(self.pad(image))
+        maps: list[list[Tensor]] = []
+        for index, decoder in enumerate(self.branches):
+            *skips, coarse = self._skips(features, index)
+            maps.append([])
+            for skip, level in zip(skips[::-1], decoder.get_submodule("decoder.levels").children(), strict=True):
+                if isinstance(gate := level.gate, nn.Module):
+                    maps[-1].append(gate(skip, coarse)[0, ..., 0])
+                coarse = level(skip, coarse)
+        return maps

@@ -1,0 +1,46 @@
+"""What each setting means, for ``--help``. It imports nothing, so that the help is quick."""
+
+DATA = {
+    "raters": "named or anonymous: is a name one person? Default: by the layout",
+    "structures": "label values or other names by structure, such as \"{'liver': [1, 2], 'tumour': [2]}\"",
+    "background": "black or white, of PNG and TIFF masks whose borders do not tell",
+    "interpolate_slices": "True fills structures that were contoured on every other slice",
+    "skip_empty_segments": "True makes an empty named segment no vote",
+    "assume_hounsfield": "True skips the check that CT values are Hounsfield units",
+    "no_label": "a table's marks for no label, such as \"['-1', 'NA']\"",
+    "rater_columns": "the columns of a wide table that are raters, such as ann,bob",
+}
+RUN = {
+    "config_file": "a YAML or JSON overlay, or a list of them",
+    "seed": "default: 0",
+    "device": "cpu or cuda; default: a GPU if there is one",
+    "amp": "False computes in float32 where the processor has bfloat16",
+}
+TRAIN = {
+    "bundle": "the shipped name or folder to start from; default: by the data, for 2D, 3D or classes",
+    "finetune": "True starts from that bundle's weights",
+    "epochs": "default: 60 in 2D, 40 in 3D, 12 for classes",
+    "epoch_size": "the least number of images or patches in an epoch of masks; default: 200",
+    "epoch_steps": "the least number of steps in an epoch of classes; default: 50",
+    "batch_size": "for each process",
+    "learning_rate": "default: 0.01 in 2D, else 0.005",
+    "val_fraction": "the share of patients held out if there is no val split; default: 0.2, and 0 for classes",
+    "val_interval": "epochs between validations",
+    "modality": "ct or other; default: by the images",
+    "working_size": "images are shrunk until a typical one's longest side is this",
+    "field": "the network sees only this many central voxels across",
+    "priors": "known skills by annotator of classes, such as \"{'ann': 0.95}\"",
+}
+SAMPLING = {
+    "draws": "weight draws; default: 50",
+    "samples": "samples behind the figures; default: 100",
+    "exact": "True samples everywhere, even in certain background",
+}
+PREDICT = {
+    "save_samples": "how many samples to write",
+    "dicom_seg": "True also writes DICOM-SEG",
+    "points": "a file of nodule positions, for the LIDC bundles",
+    "assume_hounsfield": DATA["assume_hounsfield"],
+}
+EVALUATE = {"split": "default: test, else val, else all"}
+OVERRIDES = "Any other item of the bundle's config is a setting too, such as --augmentation#patch 128."

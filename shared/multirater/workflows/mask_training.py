@@ -1,0 +1,154 @@
+"""Reading a data set of masks, and planning the network for it."""
+
+from __future__ import annotations
+
+import copy
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..data.cases import Case
+from ..data.fingerprints import CaseFingerprint, find_spatial_dims
+from ..data.layouts.registry import find_cases
+from ..data.mask_set import MaskSet, read_mask_set
+from ..data.seen_images import SeenImages, check_trained_on, image_key
+from ..data.splits import with_validation
+from ..data.structures import raters_of, values_of
+from ..errors import InputError
+from ..planning.plan import Plan
+from ..planning.planner import check_rater_count, derive_plan, plan_for_finetuning
+from ..shipped import SEGMENTERS
+from ..training.cache import ExampleCache
+from .run import Run
+from .training_data import TrainingData, fill_in, network_sizes, try_network, user_plan
+
+logger = logging.getLogger(__name__)
+
+REGION_MARGIN = 1.375  # a region's side over its patch's, which leaves room to rotate and scale
+BACKBONE_CHANNELS = 16
+UNET_SETTINGS = (
+    "channels",
+    "skip_channels",
+    "decoder_channels",
+    "decoder_convs",
+    "attention",
+    "shared_encoder",
+    "linear_upsampling",
+)
+
+
+def _check_listing(run: Run, listing: Sequence[Case], spatial_dims: int) -> None:
+    """What can be refused before the whole data set is read."""
+    labelled = [case for case in listing if case.annotations]
+    if labelled and not (run["raters"] == "anonymous" if run["raters"] else labelled[0].anonymous):
+        check_rater_count(
+            len({each.rater for case in labelled if case.split != "test" for each in case.annotations}) or 1
+        )
+    if (dims := find_spatial_dims(labelled[:1], spatial_dims)) != spatial_dims:
+        raise InputError(
+            f"Case {labelled[0].name} is {dims}D, but this bundle is {spatial_dims}D. Start from {SEGMENTERS[dims]}."
+        )
+
+
+def _with_splits(run: Run, cases: Sequence[CaseFingerprint], seen: SeenImages) -> list[CaseFingerprint]:
+    """Every case with a split. Validation cases are not drawn from what the starting weights were trained on."""
+    known = [case.case for case, split in zip(cases, seen.splits_of(cases), strict=True) if split == "train"]
+    check_trained_on(known)
+    assigned = with_validation([c.case for c in cases], run["val_fraction"], run["seed"], {c.patient for c in known})
+    return [replace(fingerprint, case=case) for fingerprint, case in zip(cases, assigned, strict=True)]
+
+
+def _plan(run: Run, data: MaskSet) -> Plan:
+    training = [case for case in data.cases if case.case.split == "train"]
+    labels = [label for case in data.cases if case.case.split != "test" for label in case.labels]
+    drawn = {n: v for n, v in data.structures.items() if any(values_of(m, n, data.structures) for m in labels)}
+    if not drawn:
+        raise InputError("Every mask outside the test split is empty. Add cases in which a structure is drawn.")
+    data = replace(data, cases=training, structures=data.structures if run.data_settings.structures else drawn)
+    plan = derive_plan(data, run["working_size"], run["field"], run["modality"], run["assume_hounsfield"])
+    plan = user_plan(run, plan_for_finetuning(plan, run.stored_plan) if run["finetune"] else plan)
+    if plan.spacing and all(case.image.affine is None for case in training):
+        raise InputError("plan#spacing needs images that state their spacing. For these, set plan#shrink instead.")
+    return plan
+
+
+def _usable(cases: Sequence[CaseFingerprint], plan: Plan) -> dict[str, tuple[CaseFingerprint, ...]]:
+    """By split, the cases in which one of the plan's raters has a mask of one of its structures."""
+    splits: dict[str, list[CaseFingerprint]] = {"train": [], "val": []}
+    for case in (case for case in cases if case.case.split in splits):
+        if any(plan.anonymous or rater in plan.raters for rater in raters_of(case.labels, plan.structures)):
+            splits[str(case.case.split)].append(case)
+        else:
+            logger.warning("Case %s has no mask of these raters and structures, and is left out", case.case.name)
+    return {split: tuple(members) for split, members in splits.items()}
+
+
+def crop_settings(run: Run, plan: Plan) -> dict[str, Any]:
+    """A volume is loaded only around its patch."""
+    patch = run.config["augmentation"].get("patch") and run["augmentation#patch"]
+    if not patch and run.is_given("region"):
+        raise InputError("--region is what a patch is cut from, and this run has none. Give augmentation#patch too.")
+    if not patch:
+        return {"region": None}
+    if plan.spatial_dims == 3 and not run["region"]:
+        return {"region": math.ceil(REGION_MARGIN * np.max(patch))}
+    return {}
+
+
+def _plan_backbone(run: Run, plan: Plan, cases: Sequence[CaseFingerprint]) -> None:
+    """Fill in a stock backbone's sizes, with the smallest window that holds a patch and that its strides divide."""
+    definition = run.config["network_def"]
+    if unused := [name for name in UNET_SETTINGS if run.is_given(f"network_def#{name}")]:
+        raise InputError(
+            f"network_def#{unused[0]} belongs to the U-Net that network_def#backbone replaces. Leave it out."
+        )
+    shapes = [plan.grid(case.image).working for case in cases]
+    patch = run["augmentation"].patch
+    size = np.minimum(np.max(shapes, axis=0), patch) if patch else np.median(shapes, axis=0)
+    backbone, given_window = definition["backbone"], run.is_given("network_def#backbone_window")
+    width = backbone.get("out_channels", BACKBONE_CHANNELS) if isinstance(backbone, dict) else BACKBONE_CHANNELS
+    for multiple in (8, 16, 32, 64):
+        window = (
+            definition["backbone_window"]
+            if given_window
+            else (np.ceil(size / multiple) * multiple).astype(int).tolist()
+        )
+        definition |= {"backbone": copy.deepcopy(backbone), "backbone_channels": width, "backbone_window": window}
+        try:
+            fill_in(run, "network_def#backbone", network_sizes(plan.channels, width, window))
+            try_network(run, [plan.channels, *window])
+            break
+        except InputError:
+            if multiple == 64:
+                raise
+
+
+def prepare(run: Run, seen: SeenImages) -> TrainingData:
+    """Read and check the run's masks, derive the plan, and put the network's sizes into the config."""
+    settings, parent, dims = run.data_settings, run.stored_plan, run["network_def#spatial_dims"]
+    run["postprocessing"].apply(np.eye(8, dtype=bool) if dims == 2 else np.dstack([np.eye(8, dtype=bool)] * 8))
+    listing = run.listed_cases() if run.lists else find_cases(run.path("dataset_dir"), settings, dims)
+    _check_listing(run, listing, dims)
+    channels = parent.channel_names if run["finetune"] and len(parent.channel_names or ()) > 1 else None
+    data = read_mask_set(listing, settings, dims, channels).checked([c.name for c in listing if c.split != "test"])
+    data = replace(data, cases=_with_splits(run, data.cases, seen))
+    plan = _plan(run, data)
+    splits = _usable(data.cases, plan)
+    if plan.anonymous and not (parent.anonymous or run.is_given("augmentation#patch")):
+        run.config["augmentation"]["patch"] = None  # their hypotheses' weights are about the whole image
+    values = crop_settings(run, plan)
+    sizes = {"in_channels": plan.channels, "structures": len(plan.structures), "raters": len(plan.raters)}
+    fill_in(run, "network_def", sizes | {"anonymous": plan.anonymous})
+    if run.config["network_def"].get("backbone"):
+        _plan_backbone(run, plan, splits["train"])
+    affines = [case.image.affine for case in splits["train"] + splits["val"]]
+    return TrainingData(plan, [case.case for case in data.cases], splits, values, affines)
+
+
+def image_keys(dataset: ExampleCache) -> list[str]:
+    """What the new bundle stores of a dataset's images."""
+    return list(map(image_key, dataset.cases))
