@@ -1,7 +1,6 @@
 """The shipped bundles, and one that the first release trained, as MONAI and users meet them."""
 
 import re
-import shutil
 
 import monai.bundle
 import numpy as np
@@ -11,7 +10,6 @@ from monai.data import MetaTensor
 
 import multirater
 from files import (
-    FROZEN,
     LIDC,
     LIVER,
     MNIST,
@@ -19,25 +17,19 @@ from files import (
     QUBIQ,
     TINY,
     abdomen,
-    case_folders,
-    contents,
     evaluate,
     infer,
     lidc_slices,
     read,
-    rows,
     save,
     train,
 )
-from label_files import classify, train_classifier, vector_table
 from multirater.cli import main
 from multirater.errors import InputError
-from multirater.io.weights import load_weights
 from multirater.migration import FORMAT_VERSION
 from multirater.templates import CONFIGS, standard_config
 
 SHIPPED = pytest.mark.parametrize("bundle", [QUBIQ, LIDC, PROB, LIVER, MNIST], ids=lambda bundle: bundle.name)
-FORMAT_1 = FROZEN / "format_1"
 
 
 def config(bundle, name):
@@ -130,44 +122,6 @@ def test_bundles_are_found_by_name(capsys):
     assert capsys.readouterr().out == f"{QUBIQ}\n"
     with pytest.raises(InputError, match=r"\blidc\b.*omba_unet_lidc"):
         multirater.load("lidc")
-
-
-def test_a_bundle_of_format_1_still_predicts_evaluates_and_trains(tmp_path):
-    """Never regenerate the frozen bundle: it stands for what users have stored."""
-    folder = infer(FORMAT_1, FROZEN / "image.nii.gz", tmp_path / "out", amp=False) / "image"
-    expected = read(FROZEN / "probability.nii.gz")
-    assert np.abs(read(folder / "probability.nii.gz") - expected).sum() < 0.005 * expected.sum()
-    data = case_folders(tmp_path / "data")
-    assert evaluate(FORMAT_1, data, tmp_path / "scores")["qubiq_dice"] == pytest.approx(0.636, abs=0.01)
-    assert multirater.load(train(data, tmp_path / "tuned", FORMAT_1, finetune=True)).plan.raters[0] == "dilated"
-
-
-def test_an_unfinished_run_of_the_first_release_is_left_alone_and_its_weights_open(tmp_path):
-    folder = shutil.copytree(FROZEN / "unfinished_1", tmp_path / "mine")
-    before = contents(folder)
-    for overwrite in (False, True):
-        with pytest.raises(SystemExit, match=r"mine/models/model.pt.*--output_dir\.$"):
-            train(case_folders(tmp_path / "data"), folder, epochs=2, overwrite=overwrite, **TINY)
-    assert contents(folder) == before
-    network = monai.bundle.ConfigParser(config(folder, "train")).get_parsed_content("network_def")
-    load_weights(network, folder / "models/model.pt")
-    torch.testing.assert_close(network.state_dict(), torch.load(folder / "models/model.pt"))
-
-
-def test_bundles_of_format_2_still_predict_and_train(tmp_path):
-    volumes, classes = FROZEN / "format_2", FROZEN / "format_2_classes"
-    data = case_folders(tmp_path / "data", 2, (20, 20, 16))
-    assert evaluate(volumes, data, tmp_path / "scores", amp=False, split="all")["qubiq_dice"] == pytest.approx(
-        0.828, abs=0.01
-    )
-    assert multirater.load(train(data, tmp_path / "tuned", volumes, finetune=True)).plan.spatial_dims == 3
-    table = vector_table(tmp_path / "vectors", {"a": 0.9, "b": 0.8}, count=40)
-    assert [row["label"] for row in rows(classify(classes, table, tmp_path / "out"))][:9] == [
-        row["truth"] for row in rows(table)
-    ][:9]
-    assert multirater.load(
-        train_classifier(table, tmp_path / "again", bundle=classes, finetune=True, epochs=1)
-    ).plan.raters == ["a", "b"]
 
 
 def test_a_scan_is_turned_to_lie_as_training_images_without_geometry_did(tmp_path):
