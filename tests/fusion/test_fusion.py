@@ -8,7 +8,7 @@ from multirater.cli import main
 from multirater.data.votes import Votes
 from multirater.fusion import dawid_skene, multi_label_staple, staple
 from multirater.fusion.patterns import Patterns
-from multirater.metrics.agreement import Pairs, krippendorff_alpha, schools, surface, surface_distances
+from multirater.metrics.agreement import Pairs, krippendorff_alpha, rater_clusters, surface, surface_distances
 
 
 def noisy_raters(rng, truth, raters, classes):
@@ -124,7 +124,7 @@ def test_surface_distances_equal_monais():
 def test_schools_are_found_only_where_there_are_some():
     rng = np.random.default_rng(0)
     noise = rng.uniform(0.045, 0.055, (6, 6))
-    assert schools(noise + noise.T).tolist() == [1] * 6
+    assert rater_clusters(noise + noise.T).tolist() == [1] * 6
     side = np.arange(6) % 2
-    found = schools(noise + noise.T + 0.1 * (side[:, None] != side))
+    found = rater_clusters(noise + noise.T + 0.1 * (side[:, None] != side))
     assert (found == found[0]).tolist() == [True, False] * 3

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..io.boxes import sizes
-from ..io.picture_masks import COLOURED, JPEG_NOISE, WHITE
+from ..io.colour_masks import COLOURED, JPEG_NOISE, WHITE
 from .masks import LabelMap
 
 CLEAR = 0.9  # of a picture's border, in one colour
@@ -111,7 +111,7 @@ def _label_values(marked: Mapping[LabelMap, set[int]]) -> dict[int, int]:
     return values
 
 
-def resolve_pictures(cases: Sequence[Sequence[LabelMap]], stated: str | None = None) -> list[list[LabelMap]]:
+def resolve_backgrounds(cases: Sequence[Sequence[LabelMap]], stated: str | None = None) -> list[list[LabelMap]]:
     """Each case's masks, with the pictures among them recoded so that 0 is background.
 
     A picture whose background is ambiguous comes back with a ``fault``.

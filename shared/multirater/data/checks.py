@@ -16,7 +16,7 @@ from .fingerprints import CaseFingerprint
 from .settings import Structures
 from .slice_gaps import gap_axis
 from .splits import linked, split_faults, split_of
-from .structures import raters_of, speaks_of
+from .structures import annotates, raters_of
 
 SAME_PLACE = 0.3  # the intersection over union of two masks' boxes
 
@@ -134,9 +134,9 @@ def lone_structures(cases: Sequence[CaseFingerprint], structures: Structures) ->
             continue
         overlaps: dict[str, float] = defaultdict(float)  # with what others have in a case, and this rater has not
         for case in cases:
-            for label in (label for label in case.labels if speaks_of(label, name, structures)):
+            for label in (label for label in case.labels if annotates(label, name, structures)):
                 for other in structures:
-                    peers = [peer for peer in case.labels if speaks_of(peer, other, structures)]
+                    peers = [peer for peer in case.labels if annotates(peer, other, structures)]
                     if peers and all(peer.rater != label.rater for peer in peers):
                         overlaps[other] = max(overlaps[other], *(_overlap(label.box, peer.box) for peer in peers))
         alike = difflib.get_close_matches(name, overlaps)
@@ -157,7 +157,7 @@ def mask_notes(cases: Sequence[CaseFingerprint], structures: Structures) -> Iter
     gapped, empty = defaultdict(list), defaultdict(list)
     for case in cases:
         drawn = {squeezed_name(label.structure or "") for label in case.labels if label.values}
-        for label in (m for m in case.labels if any(speaks_of(m, name, structures) for name in structures)):
+        for label in (m for m in case.labels if any(annotates(m, name, structures) for name in structures)):
             where = f"{case.case.name} ({label.structure})" if label.structure else case.case.name
             if gap_axis(label) is not None:
                 gapped[label.rater].append(where)

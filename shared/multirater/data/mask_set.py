@@ -11,7 +11,7 @@ from ..errors import InputError, listed, raise_faults
 from ..io.formats import format_of
 from ..io.names import squeezed_name
 from ..system.workers import attempts
-from .backgrounds import resolve_pictures
+from .backgrounds import resolve_backgrounds
 from .cases import Case
 from .channels import usual_channel_names
 from .checks import image_faults, link_patients, listing_faults, listing_notes, lone_structures, mask_notes
@@ -19,7 +19,7 @@ from .fingerprints import CaseFingerprint, find_spatial_dims, fingerprint_case
 from .masks import LabelMap
 from .settings import DataSettings, Structures
 from .slice_gaps import interpolate_slices
-from .structures import find_structures, label_values, speaks_of, stray_values, structure_names, values_of
+from .structures import annotates, find_structures, label_values, stray_values, structure_names, values_of
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class MaskSet:
 def _prepared(cases: list[CaseFingerprint], settings: DataSettings) -> list[CaseFingerprint]:
     """With pictures recoded, and the settings for empty segments and skipped slices applied."""
     prepared = []
-    for case, labels in zip(cases, resolve_pictures([c.labels for c in cases], settings.background), strict=True):
+    for case, labels in zip(cases, resolve_backgrounds([c.labels for c in cases], settings.background), strict=True):
         if settings.skip_empty_segments:
             labels = [label for label in labels if label.values or label.fault or not label.structure]
         if settings.interpolate_slices:
@@ -71,7 +71,7 @@ def _go_by_value(labels: Sequence[LabelMap], structures: Structures) -> bool:
     return (
         len(dict(numbering)) == len({values for _, values in numbering}) == len(numbering) > 0
         and (len(numbering) == 1 or all(map(label_values, structures.values())))
-        and not any(label.structure and speaks_of(label, name, structures) for label in labels for name in structures)
+        and not any(label.structure and annotates(label, name, structures) for label in labels for name in structures)
         and not any(label.annotation.mask and format_of(label.annotation.mask) == "dicom" for label in segments)
     )
 
@@ -86,7 +86,7 @@ def _mask_faults(labels: Sequence[LabelMap], structures: Structures) -> dict[Lab
     """A mask that shows none of the structures cannot be at fault."""
     faults = {}
     for label in labels:
-        for name in (name for name in structures if speaks_of(label, name, structures)):
+        for name in (name for name in structures if annotates(label, name, structures)):
             try:
                 if label.fault:
                     raise label.fault

@@ -10,11 +10,11 @@ import numpy as np
 
 from ..errors import InputError, listed, reading
 from ..io.boxes import Box, bounding_box, sizes
+from ..io.colour_masks import DARK, border_of
 from ..io.formats import image_stem, read_file, segment_reader
 from ..io.geometry import blank_mask, on_grid_of
 from ..io.image import Image, Segment
 from ..io.names import squeezed_name
-from ..io.picture_masks import DARK, border_of
 from .cases import Annotation
 
 MAX_STRUCTURES = 64
@@ -123,7 +123,7 @@ def _by_value_names(annotation: Annotation, voxels: np.ndarray, image: Image) ->
     return [_from_segment(annotation, Segment(name, voxels == value, value), image) for value, name in names.items()]
 
 
-def from_picture(annotation: Annotation, voxels: np.ndarray, palette: Mapping[int, int]) -> LabelMap:
+def from_colour_labels(annotation: Annotation, voxels: np.ndarray, palette: Mapping[int, int]) -> LabelMap:
     """A picture's label map, with what `backgrounds` needs to tell its background."""
     label = LabelMap.from_voxels(annotation, voxels)
     if 0 < max(label.values, default=0) < DARK:
@@ -152,5 +152,5 @@ def read_mask(annotation: Annotation, image: Image) -> list[LabelMap]:
     if annotation.value_names:
         return _by_value_names(annotation, voxels[0], image)
     if mask.format == "picture":
-        return [from_picture(annotation, voxels[0], mask.headers[0])]
+        return [from_colour_labels(annotation, voxels[0], mask.headers[0])]
     return [LabelMap.from_voxels(annotation, voxels[0])]

@@ -80,7 +80,7 @@ def find_structures(labels: Sequence[LabelMap]) -> Structures:
     return structures
 
 
-def speaks_of(label: LabelMap, name: str, structures: Structures) -> bool:
+def annotates(label: LabelMap, name: str, structures: Structures) -> bool:
     """Whether a mask says where a structure is, or that it is nowhere."""
     if label.structure is None or label.structure == name:
         return True
@@ -90,8 +90,8 @@ def speaks_of(label: LabelMap, name: str, structures: Structures) -> bool:
 
 def values_of(label: LabelMap, name: str, structures: Structures) -> frozenset[int]:
     """Which of a mask's values belong to a structure. A named mask also belongs to any structure around its own."""
-    if not speaks_of(label, name, structures):
-        named = next((other for other in structures if speaks_of(label, other, structures)), None)
+    if not annotates(label, name, structures):
+        named = next((other for other in structures if annotates(label, other, structures)), None)
         is_part = named is not None and is_inside(structures[named], structures[name])
         return values_of(label, str(named), structures) if is_part else frozenset()
     wanted = label_values(structures[name])
@@ -114,7 +114,7 @@ def values_of(label: LabelMap, name: str, structures: Structures) -> frozenset[i
 def raters_of(labels: Iterable[LabelMap], structures: Structures, name: str | None = None) -> list[str]:
     """Who has a mask of the named structure or, with no name, of any."""
     names = list(structures) if name is None else [name]
-    raters = {label.rater for label in labels if any(speaks_of(label, each, structures) for each in names)}
+    raters = {label.rater for label in labels if any(annotates(label, each, structures) for each in names)}
     return sorted(raters, key=natural_key)
 
 

@@ -67,7 +67,7 @@ class Votes:
         item = np.repeat(np.arange(len(chosen)), counts)
         return Votes(item, self.rater[at], self.label[at], len(chosen), self.raters, self.classes)
 
-    def by_anyone(self) -> Votes:
+    def as_one_rater(self) -> Votes:
         """The same votes, as if one rater had cast them all."""
         return replace(self, rater=np.zeros_like(self.rater), raters=1)
 

@@ -13,19 +13,19 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data.backgrounds import resolve_pictures
+from ..data.backgrounds import resolve_backgrounds
 from ..data.cases import Annotation, Case
 from ..data.mask_set import MaskSet
-from ..data.masks import MAX_STRUCTURES, LabelMap, from_picture, read_mask
+from ..data.masks import MAX_STRUCTURES, LabelMap, from_colour_labels, read_mask
 from ..data.settings import DataSettings, Structures
 from ..data.splits import split_named
-from ..data.structures import WHITE, is_inside, label_values, speaks_of, structure_masks
+from ..data.structures import WHITE, annotates, is_inside, label_values, structure_masks
 from ..errors import InputError, attempt, listed, reading
+from ..io.colour_masks import DARK, border_of
 from ..io.formats import format_of, image_stem, read_file, segment_reader
 from ..io.geometry import on_grid_of
 from ..io.image import Image
 from ..io.names import squeezed_name
-from ..io.picture_masks import DARK, border_of
 from ..metrics.arrays import as_probabilities
 from ..system.files import case_folder, file_name
 from .scores import Estimate, between, weighted_vote
@@ -168,7 +168,7 @@ class SavedPredictions:
         paths = {path: name for name, files in self.files.items() for path, _ in files.values()}
         outcomes = {path: attempt(partial(self._drawing, name), path) for path, name in paths.items()}
         drawings = {path: label for path, label in outcomes.items() if isinstance(label, LabelMap)}
-        resolved = resolve_pictures([[label] for label in drawings.values()], settings.background)
+        resolved = resolve_backgrounds([[label] for label in drawings.values()], settings.background)
         self.drawings = {path: label for path, (label,) in zip(drawings, resolved, strict=True)}
         self.colours = set().union(*(label.values for label in self.drawings.values()))
 
@@ -231,7 +231,7 @@ class SavedPredictions:
             return None
         picture = read_file(path, image.spatial_dims, is_mask=True)
         voxels = on_grid_of(image, picture)
-        return from_picture(Annotation("saved", path), voxels[0], picture.headers[0]) if len(voxels) == 1 else None
+        return from_colour_labels(Annotation("saved", path), voxels[0], picture.headers[0]) if len(voxels) == 1 else None
 
     def _read_file(self, case: str, path: Path, names: Sequence[str]) -> Estimates:
         image = self.cases[case].image
@@ -262,7 +262,7 @@ class SavedPredictions:
 
         def estimate(name: str) -> Estimate:
             for segment in segments:
-                if segment.fault and speaks_of(segment, name, self.structures):
+                if segment.fault and annotates(segment, name, self.structures):
                     raise segment.fault
             if masks := structure_masks(segments, self.structures, name, image.shape):
                 return Estimate.from_samples(list(masks.values()))

@@ -22,7 +22,7 @@ def fit(patterns: Patterns) -> Fused:
     return estimate(votes, prior=normalised(patterns.counts @ votes.counts), weights=patterns.counts, tolerance=1e-6)
 
 
-def likeliest(probabilities: np.ndarray) -> np.ndarray:
+def most_probable(probabilities: np.ndarray) -> np.ndarray:
     """Each row's class. A tie goes to the highest of the tied, so a voxel that half would include is included."""
     return probabilities.shape[1] - 1 - probabilities.astype(np.float32)[:, ::-1].argmax(axis=1)
 
@@ -68,7 +68,7 @@ class MultiLabelStaple:
     @cached_property
     def consensus(self) -> np.ndarray:
         """Each voxel's likeliest value."""
-        return self._patterns.map(self.values[likeliest(self._posterior)])
+        return self._patterns.map(self.values[most_probable(self._posterior)])
 
     @cached_property
     def probability(self) -> np.ndarray:

@@ -15,7 +15,7 @@ from ..errors import InputError, listed, reading
 from .dicom_geometry import volume_geometry
 from .dicom_pixels import decode_frames, frame_count
 from .image import Image, check_dims, check_size
-from .pictures import one_channel_if_grey
+from .pillow_files import one_channel_if_grey
 
 if TYPE_CHECKING:
     from pydicom import Dataset

@@ -16,14 +16,14 @@ from .image import Image, Segment
 from .itk_files import read_with_itk
 from .names import natural_key
 from .nifti import read_nifti
-from .pictures import read_picture, read_stack
+from .pillow_files import read_stack, read_with_pillow
 
 Reader = Callable[[Path, int | None, bool], Image]
 """From a file, the spatial dimensions that are wanted and whether it is a mask."""
 
 FORMATS: dict[str, tuple[tuple[str, ...], Reader]] = {
     "nifti": ((".nii.gz", ".nii", ".hdr.gz", ".hdr"), read_nifti),
-    "picture": ((".png", ".tif", ".tiff", ".bmp", ".jpg", ".jpeg", ".gif", ".ppm", ".pgm", ".pbm"), read_picture),
+    "picture": ((".png", ".tif", ".tiff", ".bmp", ".jpg", ".jpeg", ".gif", ".ppm", ".pgm", ".pbm"), read_with_pillow),
     "itk": ((".seg.nrrd", ".seg.nhdr", ".nrrd", ".nhdr", ".mha", ".mhd"), read_with_itk),
     "numpy": ((".npy",), read_array),
     "dicom": (dicom.SUFFIXES, dicom.read_dicom),

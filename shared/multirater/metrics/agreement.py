@@ -80,7 +80,7 @@ def _silhouette(distances: np.ndarray, groups: np.ndarray) -> float:
     return float(np.mean((other - own) / np.maximum(np.maximum(own, other), 1e-12) * (size > 1)))
 
 
-def schools(distances: np.ndarray) -> np.ndarray:
+def rater_clusters(distances: np.ndarray) -> np.ndarray:
     """A group's number for each rater, from 1, by average linkage. All get 1 unless some split is clear.
 
     Pairs with no distance count as the mean. Fewer than four raters are never split.

@@ -10,7 +10,7 @@ from ..data.settings import DataSettings
 from ..fusion.annotators import ConfusionPrior, entropy, interval
 from ..fusion.em import Fused, confusions
 from ..fusion.pooled import pooled_fusion
-from ..metrics.agreement import Pairs, alpha_terms, krippendorff_alpha, schools
+from ..metrics.agreement import Pairs, alpha_terms, krippendorff_alpha, rater_clusters
 from ..metrics.intervals import ratio_intervals
 from ..reports.annotators import ASSUMPTION, annotator_parts, wanted_section
 from ..reports.charts import MOST_NAMES
@@ -32,7 +32,7 @@ def _pairs(label_set: LabelSet, found: Fused) -> tuple[Section, list[list[str]]]
     )
     habits = found.matrices[placed].reshape(len(placed), votes.classes**2)
     groups = np.full(votes.raters, votes.raters + 1)
-    groups[placed] = schools(cdist(habits, habits, "cityblock"))
+    groups[placed] = rater_clusters(cdist(habits, habits, "cityblock"))
     found_schools = members(groups[placed], [raters[r] for r in placed])
 
     shown = np.sort(busiest[:MOST_NAMES])
@@ -118,7 +118,7 @@ def audit_labels(table: LabelSet, settings: DataSettings) -> Findings:
     figures = {"cases": votes.items, "alpha": headlines[0].value, "anonymous": raters == "anonymous"}
     lead = f"{len(votes.item):,} labels on {votes.items:,} images of {votes.classes} classes"
     if raters == "anonymous":
-        found = pooled_fusion(votes.by_anyone())
+        found = pooled_fusion(votes.as_one_rater())
         return Findings(
             f"{lead}, by anonymous annotators.", faults, notes, headlines, [_disputed(label_set, found)], figures
         )

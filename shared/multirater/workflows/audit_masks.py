@@ -19,7 +19,7 @@ from ..evaluation.mask_agreement import Compared, by_pair, compare, means, rater
 from ..evaluation.scores import Estimate
 from ..io.formats import read_image
 from ..io.names import natural_key
-from ..metrics.agreement import schools
+from ..metrics.agreement import rater_clusters
 from ..metrics.intervals import ratio_intervals
 from ..reports.figures import Shown, case_picture
 from ..reports.findings import Findings, matrix_picture, members, schools_in_words
@@ -56,7 +56,7 @@ def _persons(compared: Sequence[Compared], structures: Structures, unit: str) ->
             pair_rows.append([name, *pair, len(figures), *means(figures)])
             first, second = map(raters.index, pair)
             matrix[first, second] = matrix[second, first] = means(figures)[0]
-        groups, habits = schools(1 - matrix), rater_figures(cases, raters).reshape(-1, 9).tolist()
+        groups, habits = rater_clusters(1 - matrix), rater_figures(cases, raters).reshape(-1, 9).tolist()
         found[name] = members(groups, raters)
         rater_rows += [[name, r, int(n), *own] for r, n, own in zip(raters, work, habits, strict=True)]
         if len(charts) < MOST_CHARTS and len(raters) > 1:

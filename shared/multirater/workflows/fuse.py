@@ -17,7 +17,7 @@ from ..data.settings import DataSettings, Structures
 from ..data.structures import rater_masks
 from ..errors import InputError, raise_faults
 from ..fusion.em import dawid_skene, normalised
-from ..fusion.masks import fit, likeliest
+from ..fusion.masks import fit, most_probable
 from ..fusion.patterns import Patterns
 from ..fusion.pooled import pooled_fusion
 from ..io.nifti import nifti_bytes
@@ -67,7 +67,7 @@ def _case_files(case: CaseFingerprint, structures: Structures, method: str) -> d
     if (values := _label_values(structures, case)) and method != "mean":
         numbered = [sum(m * np.uint8(k) for k, m in enumerate(own, 1)) for own in zip(*masks.values(), strict=True)]
         patterns, probabilities = _fused(numbered, len(values) + 1, case, method)  # type: ignore[arg-type]
-        best = likeliest(probabilities)
+        best = most_probable(probabilities)
         files = _pair(
             case, patterns, np.array([0, *values], np.min_scalar_type(max(values)))[best], probabilities.max(axis=1)
         )
@@ -75,7 +75,7 @@ def _case_files(case: CaseFingerprint, structures: Structures, method: str) -> d
     else:
         fused = {name: _fused(own, 2, case, method) for name, own in masks.items() if own}
         pairs = {
-            name: _pair(case, own, likeliest(probabilities) == 1, probabilities[:, 1])
+            name: _pair(case, own, most_probable(probabilities) == 1, probabilities[:, 1])
             for name, (own, probabilities) in fused.items()
         }
     return files | {folders[name] + file: content for name, own in pairs.items() for file, content in own.items()}

@@ -13,9 +13,9 @@ import PIL.Image
 from PIL import ImageOps, ImageSequence
 
 from ..errors import InputError
+from .colour_masks import colour_labels
 from .image import MAX_CHANNELS, Image, check_dims, check_size, from_array
 from .itk_files import load_with_itk
-from .picture_masks import colour_labels
 
 DESCRIPTION = 270  # TIFF's tag, in which ImageJ and OME say how many channels the pages alternate between
 PAGE_CHANNELS = re.compile(r'^channels=(\d+)|SizeC="(\d+)"', re.MULTILINE)
@@ -77,7 +77,7 @@ def one_channel_if_grey(voxels: np.ndarray) -> np.ndarray:
     return voxels[:1] if len(voxels) == 3 and (voxels[1:] == voxels[0]).all() else voxels
 
 
-def read_picture(path: Path, spatial_dims: int | None, is_mask: bool) -> Image:
+def read_with_pillow(path: Path, spatial_dims: int | None, is_mask: bool) -> Image:
     """A picture, or a stack of pages. A mask holds `colour_labels`, and its header is its palette's indices."""
     pages, indices = _pages(path, is_mask)
     if len(pages) > 1 and spatial_dims != 2:

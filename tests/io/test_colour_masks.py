@@ -4,7 +4,7 @@ import pytest
 import SimpleITK as sitk
 from PIL import ImageFilter
 
-from multirater.data.backgrounds import resolve_pictures
+from multirater.data.backgrounds import resolve_backgrounds
 from multirater.data.cases import Annotation
 from multirater.data.masks import read_mask
 from multirater.errors import InputError
@@ -40,7 +40,7 @@ def indexed(indices, *colours):
 
 def seen(*paths):
     """Each rater's (row, column) labels."""
-    (labels,) = resolve_pictures([[read_mask(Annotation(path.name, path), IMAGE)[0] for path in paths]])
+    (labels,) = resolve_backgrounds([[read_mask(Annotation(path.name, path), IMAGE)[0] for path in paths]])
     for label in labels:
         if label.fault:
             raise label.fault
