@@ -1,2 +1,2 @@
-# For images whose class is never in real doubt: whatever the labels leave unclear is then the annotators' doing.
+# For images whose class is never ambiguous: whatever the labels leave unclear is then the annotators' doing.
 loss#sharpening: 4.0
