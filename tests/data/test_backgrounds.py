@@ -35,7 +35,7 @@ def test_binary_masks_are_the_same_however_they_are_saved(tmp_path):
     assert [rater for rater, mask in masks.items() if not np.array_equal(mask, MASK)] == []
 
 
-def test_blank_pictures_and_those_at_the_edge_follow_their_raters_habit(tmp_path):
+def test_blank_masks_and_those_at_the_edge_follow_their_raters_habit(tmp_path):
     drawings = {"c": MASK, "d": square(2, 6), "empty": MASK * 0, "full": square(0, 16), "most": square(0, 14)}
     for name, mask in drawings.items():
         write_case(tmp_path / name, {"ann": mask * 255, "bob": 255 - mask * 255}, ".png")
@@ -44,7 +44,7 @@ def test_blank_pictures_and_those_at_the_edge_follow_their_raters_habit(tmp_path
             assert np.array_equal(structures["foreground"][rater], drawings[name]), (name, rater)
 
 
-def test_one_inverted_picture_follows_the_other_raters(tmp_path):
+def test_one_inverted_mask_follows_the_other_raters(tmp_path):
     for name in "cde":
         write_case(tmp_path / name, {"ann": MASK * 255, "bob": 255 - MASK * 255 if name == "e" else MASK * 255}, ".png")
     assert areas_in(tmp_path, "e") == {"foreground": {"ann": 36, "bob": 36}}
@@ -61,7 +61,7 @@ def test_an_ambiguous_background_is_refused_until_it_is_stated(tmp_path):
         masks_in(tmp_path, background="grey")
 
 
-def test_each_rater_may_have_a_pen_of_their_own(tmp_path):
+def test_each_rater_may_have_a_different_colour(tmp_path):
     write_case(tmp_path, {"ann": painted(MASK, BLACK, RED), "bob": painted(MASK, WHITE, BLUE)}, ".png")
     assert areas_in(tmp_path) == {"foreground": {"ann": 36, "bob": 36}}
 

@@ -30,7 +30,7 @@ def test_patterns_give_back_every_vote(raters, classes, fill):
     rng = np.random.default_rng(raters)
     maps = rng.integers(1, classes, (raters, 6, 7)) * (rng.random((raters, 6, 7)) < fill)
     patterns = Patterns.from_maps(list(maps), classes)
-    assert np.array_equal([patterns.map(own) for own in patterns.labels.T], maps)
+    assert np.array_equal([patterns.map(label_map) for label_map in patterns.labels.T], maps)
     assert (patterns.counts.sum(), patterns.labels[0].any()) == (42, False)
     assert np.array_equal(patterns.counts @ patterns.labels, maps.sum(axis=(1, 2)))
 
@@ -42,10 +42,10 @@ def test_staple_equals_itks(seed):
     masks = np.pad(noisy_raters(rng, truth, 3 + seed, 2), [(0, 0)] + [(2, 3)] * truth.ndim)
     reference = sitk.STAPLEImageFilter()
     probability = sitk.GetArrayFromImage(reference.Execute([sitk.GetImageFromArray(mask) for mask in masks]))
-    found = staple(torch.from_numpy(masks * 255))
-    np.testing.assert_allclose(found.probability, probability, atol=1e-3)
+    fused = staple(torch.from_numpy(masks * 255))
+    np.testing.assert_allclose(fused.probability, probability, atol=1e-3)
     np.testing.assert_allclose(
-        [found.sensitivity, found.specificity], [reference.GetSensitivity(), reference.GetSpecificity()], atol=1e-3
+        [fused.sensitivity, fused.specificity], [reference.GetSensitivity(), reference.GetSpecificity()], atol=1e-3
     )
 
 
@@ -54,11 +54,11 @@ def test_multi_label_staple_equals_itks(seed):
     rng = np.random.default_rng(seed)
     labels = noisy_raters(rng, rng.integers(4, size=(30, 30, 10)), 5, 4)
     reference = sitk.MultiLabelSTAPLEImageFilter()
-    consensus = sitk.GetArrayFromImage(reference.Execute([sitk.GetImageFromArray(own) for own in labels]))
-    found = multi_label_staple(labels * 3)
-    assert np.mean(found.consensus == consensus * 3) > 0.999
-    np.testing.assert_allclose(found.matrices[0], np.reshape(reference.GetConfusionMatrix(0), (5, 4))[:4].T, atol=1e-3)
-    np.testing.assert_allclose(found.probability.sum(axis=0), 1, atol=1e-6)
+    consensus = sitk.GetArrayFromImage(reference.Execute([sitk.GetImageFromArray(label_map) for label_map in labels]))
+    fused = multi_label_staple(labels * 3)
+    assert np.mean(fused.consensus == consensus * 3) > 0.999
+    np.testing.assert_allclose(fused.matrices[0], np.reshape(reference.GetConfusionMatrix(0), (5, 4))[:4].T, atol=1e-3)
+    np.testing.assert_allclose(fused.probability.sum(axis=0), 1, atol=1e-6)
 
 
 def test_staple_of_empty_equal_and_opposed_masks():
@@ -78,9 +78,9 @@ def test_dawid_skene_hears_a_rater_who_is_reliably_wrong():
     table = np.column_stack(
         [*np.where(rng.random((3, 600)) < 0.7, truth, rng.integers(3, size=(3, 600))), (truth + 1) % 3]
     )
-    found = dawid_skene(votes_of(np.where(rng.random(table.shape) < [0.2, 0.2, 0.2, 0], -1, table), 3))
-    assert np.mean(found.posterior.argmax(axis=1) == truth) > 0.99
-    np.testing.assert_allclose(found.matrices[3], np.roll(np.eye(3), 1, axis=1), atol=0.05)
+    fused = dawid_skene(votes_of(np.where(rng.random(table.shape) < [0.2, 0.2, 0.2, 0], -1, table), 3))
+    assert np.mean(fused.posterior.argmax(axis=1) == truth) > 0.99
+    np.testing.assert_allclose(fused.matrices[3], np.roll(np.eye(3), 1, axis=1), atol=0.05)
 
 
 @pytest.mark.parametrize(("method", "accuracy"), [("dawid-skene", 0.843), ("pooled", 0.841)])
@@ -121,10 +121,10 @@ def test_surface_distances_equal_monais():
     )
 
 
-def test_schools_are_found_only_where_there_are_some():
+def test_rater_clusters_are_found_only_where_there_are_some():
     rng = np.random.default_rng(0)
     noise = rng.uniform(0.045, 0.055, (6, 6))
     assert rater_clusters(noise + noise.T).tolist() == [1] * 6
     side = np.arange(6) % 2
-    found = rater_clusters(noise + noise.T + 0.1 * (side[:, None] != side))
-    assert (found == found[0]).tolist() == [True, False] * 3
+    clusters = rater_clusters(noise + noise.T + 0.1 * (side[:, None] != side))
+    assert (clusters == clusters[0]).tolist() == [True, False] * 3

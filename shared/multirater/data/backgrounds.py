@@ -1,10 +1,8 @@
-"""Which colour is the background of masks that are pictures, and which label each other colour stands for.
+"""Which colour is the background of PNG and TIFF masks, and which label each other colour stands for.
 
-One picture may not tell: an all-white one is empty among black-on-white masks, and full among white-on-black ones. So
-each rater's pictures follow those of that rater whose borders are clear.
+One mask may not tell: an all-white one is empty among black-on-white masks, and full among white-on-black ones. So
+each rater's masks follow those of that rater whose borders are clear.
 """
-
-from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +15,7 @@ from ..io.boxes import sizes
 from ..io.colour_masks import COLOURED, JPEG_NOISE, WHITE
 from .masks import LabelMap
 
-CLEAR = 0.9  # of a picture's border, in one colour
+CLEAR = 0.9  # of a mask's border, in one colour
 LEANING = 0.65
 STATED = {"black": 0, "white": WHITE}
 ADVICE = "Pass --background black or --background white, or save all of a rater's masks alike."
@@ -29,7 +27,7 @@ def _colours(label: LabelMap) -> set[int]:
 
 
 def _clear_border(label: LabelMap) -> int | None:
-    """The colour around a picture that has more than one."""
+    """The colour around a mask that has more than one."""
     colour, share = label.border or (0, 0.0)
     return colour if share >= CLEAR and (bool(label.values) if colour == 0 else len(_colours(label)) > 1) else None
 
@@ -42,32 +40,32 @@ def _commonest(colours: Iterable[int | None]) -> int | None:
 def _background(label: LabelMap, usual: int | None, others: Sequence[np.ndarray]) -> int:
     """Given the rater's usual background, and what the other raters clearly marked in the same case."""
     assert label.border is not None
-    (colour, share), clear = label.border, _clear_border(label)
-    if colour == (usual or 0):
+    colour, share = label.border
+    default = usual or 0
+    if colour == default or len(colours := _colours(label)) == 1:  # or the structure fills the image
+        return default
+    if default not in colours:
         return colour
-    colours = _colours(label)
-    if len(colours) == 1:  # the structure fills the picture
-        return usual or 0
-    if (usual or 0) not in colours:
-        return colour
+    clear = _clear_border(label)
     if clear is None and (usual is not None or share < LEANING):
-        return usual or 0
+        return default
     if clear is not None and others:
         marked = np.mean(others, axis=0) >= 0.5
-        return max((usual or 0, clear), key=lambda background: np.mean((label.dense() != background) == marked))
+        return max((default, clear), key=lambda background: np.mean((label.dense() != background) == marked))
     raise InputError(f"{label.annotation.mask} may show a light region on black or a dark one on light. {ADVICE}")
 
 
 def _backgrounds(cases: Sequence[Sequence[LabelMap]], stated: str | None) -> dict[LabelMap, int | InputError]:
-    pictures = [label for labels in cases for label in labels if label.border]
+    bordered = [label for labels in cases for label in labels if label.border]
     if stated:
-        return dict.fromkeys(pictures, STATED[stated])
-    clear, by_rater = {label: _clear_border(label) for label in pictures}, defaultdict(list)
-    for label in pictures:
+        return dict.fromkeys(bordered, STATED[stated])
+    clear = {label: _clear_border(label) for label in bordered}
+    by_rater = defaultdict(list)
+    for label in bordered:
         by_rater[label.rater].append(clear[label])
     overall = _commonest(clear.values())
-    habits = {rater: _commonest(colours) for rater, colours in by_rater.items()}
-    usual = {rater: overall if habit is None else habit for rater, habit in habits.items()}
+    commonest = {rater: _commonest(colours) for rater, colours in by_rater.items()}
+    usual = {rater: overall if colour is None else colour for rater, colour in commonest.items()}
     backgrounds: dict[LabelMap, int | InputError] = {}
     for labels in cases:
         sound = [label for label in labels if not label.border or clear[label] == usual[label.rater] is not None]
@@ -97,7 +95,7 @@ def _label_values(marked: Mapping[LabelMap, set[int]]) -> dict[int, int]:
         by_rater[label.rater] |= colours
     counts = Counter(colour for colours in marked.values() for colour in colours)
     if len(counts) > 1 and all(len(colours) <= 1 for colours in by_rater.values()):
-        return dict.fromkeys(counts, WHITE)  # each rater has a pen of their own
+        return dict.fromkeys(counts, WHITE)  # each rater has a different colour
     jpegs = [label for label in marked if str(label.annotation.mask).lower().endswith(("jpg", "jpeg"))]
     lossy = {colour for label in jpegs for colour in marked[label]}
     values: dict[int, int] = {}
@@ -112,9 +110,9 @@ def _label_values(marked: Mapping[LabelMap, set[int]]) -> dict[int, int]:
 
 
 def resolve_backgrounds(cases: Sequence[Sequence[LabelMap]], stated: str | None = None) -> list[list[LabelMap]]:
-    """Each case's masks, with the pictures among them recoded so that 0 is background.
+    """Each case's masks, with the PNG and TIFF ones recoded so that 0 is background.
 
-    A picture whose background is ambiguous comes back with a ``fault``.
+    A mask whose background is ambiguous comes back with a ``fault``.
 
     Args:
         stated: ``black`` or ``white``, if the user says.

@@ -1,7 +1,5 @@
 """The one description of a data set that every layout becomes, for masks and for class labels alike."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +11,7 @@ UNNAMED = ""  # the channel name of a file that is the whole image
 
 @dataclass(frozen=True, slots=True)
 class Annotation:
-    """One rater's opinion of a case: a mask or a class.
+    """One rater's annotation of a case: a mask or a class.
 
     Attributes:
         structure: what a mask shows. Without it, the mask's label values or segment names say what is what.

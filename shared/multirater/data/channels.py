@@ -1,7 +1,5 @@
 """Naming an image's channel files, and matching them to those that a bundle was trained on."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -59,5 +57,5 @@ def match_channels(images: Mapping[str, Path], expected: Sequence[str] | None) -
 
 
 def usual_channel_count(counts: Sequence[int]) -> int:
-    """How many channels a data set has. Grey pictures may be among coloured ones."""
+    """How many channels a data set has. Grey images may be among coloured ones."""
     return 3 if set(counts) == {1, 3} else max(set(counts), key=counts.count)

@@ -1,7 +1,5 @@
 """The one set of data checks. Audit lists what they find; every other command stops on a fault and logs the notes."""
 
-from __future__ import annotations
-
 import difflib
 import math
 from collections import Counter, defaultdict
@@ -140,9 +138,8 @@ def lone_structures(cases: Sequence[CaseFingerprint], structures: Structures) ->
                     if peers and all(peer.rater != label.rater for peer in peers):
                         overlaps[other] = max(overlaps[other], *(_overlap(label.box, peer.box) for peer in peers))
         alike = difflib.get_close_matches(name, overlaps)
-        coinciding = [
-            other for other in (*alike, *sorted(overlaps, key=lambda o: -overlaps[o])) if overlaps[other] >= SAME_PLACE
-        ]
+        ranked = [*alike, *sorted(overlaps, key=lambda other: -overlaps[other])]
+        coinciding = [other for other in ranked if overlaps[other] >= SAME_PLACE]
         match = next(iter(coinciding + alike), None)
         text = f"Only rater {raters[0]} has a structure called {name}"
         advice = f'If they are one, pass --structures "{ {match: [match, name]} }"; if not, list both there.'

@@ -1,7 +1,5 @@
 """One pass over a case's files, which keeps its masks and what checks and planning need to know of its image."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence
@@ -78,7 +76,8 @@ def identify(image: Image) -> tuple[str, str | None]:
 
 
 def _channel(image: Image, index: int, labels: Sequence[LabelMap]) -> ChannelFingerprint:
-    channel, marked = image.voxels[index], [np.zeros(0, np.float32)]
+    channel = image.voxels[index]
+    marked = [np.zeros(0, np.float32)]
     for label in (label for label in labels if label.values):
         step = (slice(None, None, math.ceil((math.prod(sizes(label.box)) / 2**18) ** (1 / 3))),) * 3
         background = label.border[0] if label.border else 0
@@ -103,7 +102,8 @@ def fingerprint_case(case: Case, spatial_dims: int, channel_names: Sequence[str]
     faults = []
     for annotation in case.annotations:
         try:
-            labels += read_mask(annotation, image) if annotation.mask else []
+            if annotation.mask:
+                labels += read_mask(annotation, image)
         except InputError as error:
             faults.append(InputError(f"Case {case.name}, rater {annotation.rater}: {error}"))
     channels = tuple(_channel(image, index, labels) for index in range(len(image.voxels)))

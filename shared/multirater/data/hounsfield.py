@@ -1,7 +1,5 @@
 """Telling a CT from other images, and Hounsfield units from what a CT is sometimes stored as."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

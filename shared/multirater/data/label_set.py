@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from ..errors import InputError, attempt, listed
+from ..errors import InputError, listed
 from ..io.formats import read_file
-from ..io.image import Image
-from ..system.workers import attempts
+from ..system.workers import each_result
 from .cases import Case
 from .checks import link_patients, listing_faults, listing_notes
 from .fingerprints import identify
@@ -20,8 +20,10 @@ from .votes import Votes
 
 def _identity(case: Case) -> tuple[str, str | None]:
     """Feature vectors may repeat by chance, and a table may name files that are not at hand: neither has one."""
-    image = attempt(lambda path: read_file(path, None), case.path) if case.array is None else None
-    return identify(image) if isinstance(image, Image) else ("", None)
+    if case.array is None:
+        with suppress(InputError):
+            return identify(read_file(case.path, None))
+    return "", None
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,7 @@ class LabelSet:
 
     @cached_property
     def votes(self) -> Votes:
+        """The labels as numbers, with an item per case."""
         return Votes.from_cases(self.cases, self.raters, self.classes)
 
     def subset(self, cases: Iterable[Case]) -> LabelSet:
@@ -54,19 +57,21 @@ class LabelSet:
 
         Images are read only where that can matter: if there are several splits, or if ``will_split``.
         """
-        faults, files = list(listing_faults(self.cases)), [case for case in self.cases if case.array is None]
+        faults = list(listing_faults(self.cases))
+        files = [case for case in self.cases if case.array is None]
         spellings: dict[object, Case] = {}
         for case in files:
             if (other := spellings.setdefault(case.path, case)) is not case:
                 faults.append(InputError(f"The image {other.name!a} is also spelt {case.name!a}. Use one spelling."))
         if not files or not (will_split or len({case.split for case in self.cases}) > 1):
             return self, faults
-        cases, leaks = link_patients(self.cases, list(attempts(_identity, self.cases, "Checking")))  # type: ignore[arg-type]
+        cases, leaks = link_patients(self.cases, list(each_result(_identity, self.cases, "Checking")))
         return self.subset(cases), faults + leaks
 
     def notes(self) -> Iterator[str]:
         """What is allowed, and may still be a mistake."""
-        votes, names = self.votes, np.array([case.name for case in self.cases], object)
+        votes = self.votes
+        names = np.array([case.name for case in self.cases], object)
         twice = np.diff(votes.item * votes.raters + votes.rater) == 0
         absent = np.array([case.array is None and not case.path.exists() for case in self.cases])
         once = votes.counts.sum(axis=0) == 1

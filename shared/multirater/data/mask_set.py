@@ -53,7 +53,7 @@ class MaskSet:
 
 
 def _prepared(cases: list[CaseFingerprint], settings: DataSettings) -> list[CaseFingerprint]:
-    """With pictures recoded, and the settings for empty segments and skipped slices applied."""
+    """With backgrounds resolved, and the settings for empty segments and skipped slices applied."""
     prepared = []
     for case, labels in zip(cases, resolve_backgrounds([c.labels for c in cases], settings.background), strict=True):
         if settings.skip_empty_segments:
@@ -131,18 +131,21 @@ def read_mask_set(
     faults: list[tuple[str | None, InputError]] = [(None, fault) for fault in listing_faults(listing)]
     cases = []
     for case, outcome in zip(labelled, attempts(read, labelled, "Reading"), strict=True):
-        faults += [(case.name, fault) for fault in getattr(outcome, "faults", [outcome])]
-        cases += [outcome] if isinstance(outcome, CaseFingerprint) else []
+        if isinstance(outcome, InputError):
+            faults.append((case.name, outcome))
+        else:
+            faults += [(case.name, fault) for fault in outcome.faults]
+            cases.append(outcome)
     patients, leaks = link_patients([c.case for c in cases], [(c.image_hash, c.patient_id) for c in cases])
     faults += [*((None, fault) for fault in leaks), *image_faults(cases, settings.assume_hounsfield)]
     cases = _prepared([replace(case, case=patient) for case, patient in zip(cases, patients, strict=True)], settings)
 
-    asked, notes = settings.structures or known, list(listing_notes(listing))
+    asked = settings.structures or known
+    notes = list(listing_notes(listing))
     labels = [label for case in cases for label in case.labels]
     if asked and _go_by_value(labels, asked):
-        notes.append(
-            f"No segment is called {listed(asked)}, so {listed(structure_names(labels))} count by label value."
-        )
+        segments = listed(structure_names(labels))
+        notes.append(f"No segment is called {listed(asked)}, so {segments} count by label value.")
         cases = [replace(case, labels=tuple(map(_without_name, case.labels))) for case in cases]
         labels = [label for case in cases for label in case.labels]
     wrong = {} if asked else dict(stray_values([label for label in labels if not label.fault]))

@@ -26,8 +26,8 @@ class LabelMap:
 
     Attributes:
         is_segment: it is one named segment of its file, so its name counts and its value does not.
-        border: for a picture, the commonest value along its edges, and that value's share of them.
-        palette: for a picture with one, each colour's index.
+        border: for a PNG or TIFF, the commonest value along its edges, and that value's share of them.
+        palette: for a file with one, each colour's index.
         fault: why a segment could not be placed. That matters only if its structure is wanted.
     """
 
@@ -94,9 +94,8 @@ def _from_segment(annotation: Annotation, segment: Segment, image: Image) -> Lab
     label = LabelMap.from_voxels(annotation, segment.voxels)
     if label.values and segment.value:
         value = np.min_scalar_type(segment.value).type(segment.value)
-        label = replace(
-            label, packed=zlib.compress((label.voxels * value).T.data, 1), values=frozenset([segment.value])
-        )
+        packed = zlib.compress((label.voxels * value).T.data, 1)
+        label = replace(label, packed=packed, values=frozenset([segment.value]))
     return replace(label, is_segment=True)
 
 
@@ -124,7 +123,7 @@ def _by_value_names(annotation: Annotation, voxels: np.ndarray, image: Image) ->
 
 
 def from_colour_labels(annotation: Annotation, voxels: np.ndarray, palette: Mapping[int, int]) -> LabelMap:
-    """A picture's label map, with what `backgrounds` needs to tell its background."""
+    """A PNG or TIFF file's label map, with what `backgrounds` needs to tell its background."""
     label = LabelMap.from_voxels(annotation, voxels)
     if 0 < max(label.values, default=0) < DARK:
         return label

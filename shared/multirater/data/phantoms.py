@@ -1,7 +1,5 @@
 """Generated images with a lesion, and simulated raters' masks (Hu et al. 2023, section 4.1.3)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,13 +9,13 @@ from scipy import ndimage
 from ..io.nifti import nifti_bytes
 from ..system.outputs import OutputFolder
 
-HABITS = {"eroded": "tight", "unchanged": "typical", "dilated": "generous"}
+RATER_NAMES = {"eroded": "tight", "unchanged": "typical", "dilated": "generous"}
 
 
 def simulated_masks(
     labels: np.ndarray, radius: int = 1, spacing: Sequence[float] | None = None
 ) -> dict[str, np.ndarray]:
-    """A label map eroded, unchanged and dilated by a disc or ball. Higher values count as lying inside lower ones.
+    """A label map eroded, unchanged and dilated by a disc or ball. Higher values count as inside lower ones.
 
     The radius is in voxels of the finest axis, so a small one leaves thick slices independent.
     """
@@ -52,6 +50,6 @@ def write_phantoms(folder: Path, counts: Mapping[str, int], seed: int = 0) -> No
     for split, count in counts.items():
         for index in range(count):
             image, mask = phantom(rng)
-            arrays = {HABITS[kind]: drawn for kind, drawn in simulated_masks(mask, radius=2).items()}
-            files = {f"{name}.nii.gz": nifti_bytes(array, None) for name, array in {"image": image, **arrays}.items()}
+            arrays = {RATER_NAMES[kind]: drawn for kind, drawn in simulated_masks(mask, radius=2).items()}
+            files = {f"{name}.nii.gz": nifti_bytes(array) for name, array in {"image": image, **arrays}.items()}
             OutputFolder(folder / split / f"phantom{index:02}", "demo").publish(files)

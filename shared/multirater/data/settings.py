@@ -21,7 +21,8 @@ def _literal(value: Any) -> Any:
 
 
 def _structures(value: Any) -> Structures:
-    if isinstance(value := _literal(value), Mapping) and value:
+    value = _literal(value)
+    if isinstance(value, Mapping) and value:
         members = {str(name): item if isinstance(item, list | tuple) else [item] for name, item in value.items()}
         if all(isinstance(item, str) or (type(item) is int and item > 0) for each in members.values() for item in each):
             return {name: tuple(each) for name, each in members.items()}
@@ -32,7 +33,8 @@ def _structures(value: Any) -> Structures:
 
 
 def _texts(value: Any) -> tuple[str, ...]:
-    items = value if isinstance(value := _literal(value), list | tuple) else str(value).split(",")
+    value = _literal(value)
+    items = value if isinstance(value, list | tuple) else str(value).split(",")
     return tuple(str(item).strip() for item in items)
 
 
@@ -42,7 +44,7 @@ class DataSettings:
 
     Attributes:
         raters: ``named`` if a rater's name is one person in every case, else ``anonymous``.
-        background: ``black`` or ``white``, of masks that are pictures.
+        background: ``black`` or ``white``, of PNG and TIFF masks.
         interpolate_slices: fill the gaps of a structure that was contoured on every second or third slice.
         skip_empty_segments: an empty named mask is no vote, rather than a vote for "nothing here".
         assume_hounsfield: do not check that CT values are Hounsfield units.

@@ -1,7 +1,5 @@
 """Structures that were contoured on every second or third slice only."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from .masks import LabelMap

@@ -1,7 +1,5 @@
 """Which cases train, which choose the weights, and which are scored. A patient is never in two of these."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -71,11 +69,6 @@ def linked(cases: Sequence[Case], *keys: Sequence[str | None]) -> list[Case]:
     return [case if root(case.patient) == case.patient else replace(case, patient=root(case.patient)) for case in cases]
 
 
-def shuffled_patients(patients: Iterable[str], seed: int) -> list[str]:
-    """In an order that depends on the seed, and not on the order given."""
-    return sorted(set(patients), key=lambda patient: hashlib.sha256(f"{seed} {patient!a}".encode()).digest())
-
-
 def with_validation(cases: Sequence[Case], fraction: float, seed: int, known: Collection[str] = ()) -> list[Case]:
     """Give every case a split. If none is for validation, that share of the training patients becomes so.
 
@@ -89,7 +82,7 @@ def with_validation(cases: Sequence[Case], fraction: float, seed: int, known: Co
         raise InputError(f"The data has only the splits {splits}. Add labelled cases for training.")
     if not fraction or any(case.split == "val" for case in cases):
         return cases
-    unseen = shuffled_patients(patients.difference(known), seed)
+    unseen = sorted(patients.difference(known), key=lambda name: hashlib.sha256(f"{seed} {name!a}".encode()).digest())
     held = set(unseen[: min(max(round(fraction * len(unseen)), 1), len(unseen) - 1)])
     return [replace(case, split="val") if case.patient in held else case for case in cases]
 

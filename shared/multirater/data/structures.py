@@ -1,7 +1,5 @@
 """Which label values and named segments make up which structure."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -89,7 +87,7 @@ def annotates(label: LabelMap, name: str, structures: Structures) -> bool:
 
 
 def values_of(label: LabelMap, name: str, structures: Structures) -> frozenset[int]:
-    """Which of a mask's values belong to a structure. A named mask also belongs to any structure around its own."""
+    """Which of a mask's values belong to a structure. A named mask also counts for any enclosing structure."""
     if not annotates(label, name, structures):
         named = next((other for other in structures if annotates(label, other, structures)), None)
         is_part = named is not None and is_inside(structures[named], structures[name])
@@ -141,9 +139,8 @@ def numbered(structures: Structures) -> Structures:
     """The same structures in a label map that numbers them from 1, as a viewer's does."""
     if len(structures) == 1:
         return dict.fromkeys(structures, ())
-    return {
-        name: tuple(
-            k for k, other in enumerate(structures, 1) if other == name or is_inside(structures[other], members)
-        )
-        for name, members in structures.items()
-    }
+    values = {}
+    for name, members in structures.items():
+        parts = [other == name or is_inside(structures[other], members) for other in structures]
+        values[name] = tuple(number for number, is_part in enumerate(parts, start=1) if is_part)
+    return values

@@ -42,7 +42,8 @@ class Votes:
         shape = (self.items, self.raters * self.classes)
         if shape[0] * shape[1] > WORTH_SPARSE:
             return sparse.csr_array((np.ones(len(self.item)), where), shape=shape)
-        np.add.at(dense := np.zeros(shape), where, 1)
+        dense = np.zeros(shape)
+        np.add.at(dense, where, 1)
         return dense
 
     @cached_property

@@ -1,4 +1,4 @@
-"""What is believed of annotators before their labels are seen, and what their matrices say of them."""
+"""The confusion prior, and what annotators' confusion matrices show: their skills, and which labels to ask for next."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ class ConfusionPrior:
     def from_skills(
         cls, raters: Sequence[str], classes: int, shrinkage: float, priors: Iterable[tuple[str, float]] | None
     ) -> ConfusionPrior:
+        """From (rater, accuracy) pairs. An unknown rater is refused."""
         skills = np.full(len(raters), np.nan)
         for name, skill in priors or ():
             if name not in raters:
@@ -53,7 +54,7 @@ class ConfusionPrior:
         return np.where(np.eye(self.classes, dtype=bool), skills, (1 - skills) / (self.classes - 1))
 
     def pseudo_counts(self, counts: np.ndarray) -> np.ndarray:
-        """The labels that these prior add to ``(raters, true, said)`` counts."""
+        """The labels that this prior adds to ``(raters, true, observed)`` counts."""
         added = np.broadcast_to(self.shrinkage * normalised(counts.sum(axis=0)), counts.shape).copy()
         added[self.known] = PRIOR_LABELS * self.stated
         return added
@@ -83,12 +84,12 @@ def interval(right: np.ndarray, tried: np.ndarray) -> np.ndarray:
     return np.where(tried >= 0.5, [share, np.minimum(low, share), np.maximum(high, share)], np.nan)
 
 
-def skills(found: Fused, votes: Votes) -> np.ndarray:
+def skills(fused: Fused, votes: Votes) -> np.ndarray:
     """Per rater, the share of all items that they would label rightly, as an `interval` for their number of labels.
 
     It takes the estimated true classes as given.
     """
-    skill = found.matrices.diagonal(axis1=1, axis2=2) @ found.posterior.mean(axis=0)
+    skill = fused.matrices.diagonal(axis1=1, axis2=2) @ fused.posterior.mean(axis=0)
     return interval(skill * votes.per_rater, votes.per_rater)
 
 
@@ -97,16 +98,17 @@ def entropy(probabilities: np.ndarray) -> np.ndarray:
     return entr(probabilities).sum(axis=-1)
 
 
-def wanted_labels(found: Fused, votes: Votes) -> list[tuple[int, int, float]]:
+def wanted_labels(fused: Fused, votes: Votes) -> list[tuple[int, int, float]]:
     """The (item, rater, gain) that would tell most, best first: the mutual information of a new label with the truth.
 
     Each item appears once, with the best rater who has not labelled it yet.
     """
-    noise, wanted = entropy(found.matrices), []
+    noise = entropy(fused.matrices)
+    wanted = []
     open_to = np.bincount(votes.matrix.nonzero()[0], minlength=votes.items) < np.count_nonzero(votes.per_rater)
-    for item in np.lexsort((-entropy(found.posterior), ~open_to))[: 5 * WANTED]:
-        probabilities = found.posterior[item]
-        gains = np.where(votes.per_rater > 0, entropy(probabilities @ found.matrices) - noise @ probabilities, -np.inf)
+    for item in np.lexsort((-entropy(fused.posterior), ~open_to))[: 5 * WANTED]:
+        probabilities = fused.posterior[item]
+        gains = np.where(votes.per_rater > 0, entropy(probabilities @ fused.matrices) - noise @ probabilities, -np.inf)
         gains[votes.on_items(np.array([item])).rater] = -np.inf
         if gains.max() > -np.inf:
             wanted.append((int(item), int(gains.argmax()), max(float(gains.max()), 0.0)))

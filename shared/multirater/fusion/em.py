@@ -1,7 +1,5 @@
 """Expectation-maximisation over raters' confusion matrices: STAPLE, Dawid-Skene and Raykar's method are all this."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,11 +12,11 @@ FLOOR = 1e-10  # the least count or probability, so that one vote cannot rule a 
 
 @dataclass(frozen=True, eq=False)
 class Fused:
-    """What the votes say of the items and of the raters.
+    """The estimated true classes and confusion matrices.
 
     Attributes:
-        posterior: ``(items, classes)``, the chance of each true class.
-        matrices: ``(raters, classes, classes)``, the chance of saying the column's class when the row's is true.
+        posterior: ``(items, classes)``, the probability of each true class.
+        matrices: ``(raters, classes, classes)``, the probability of the column's label when the row's class is true.
     """
 
     posterior: np.ndarray
@@ -32,7 +30,7 @@ def normalised(counts: np.ndarray) -> np.ndarray:
 
 
 def confusions(votes: Votes, truth: np.ndarray) -> np.ndarray:
-    """``(raters, true, said)`` counts, given how much of each item is of each class."""
+    """``(raters, true, observed)`` counts, given how much of each item is of each class."""
     return (votes.matrix.T @ truth).reshape(votes.raters, votes.classes, -1).swapaxes(1, 2)
 
 

@@ -1,7 +1,5 @@
 """STAPLE (Warfield et al. 2004), for binary masks and for label maps."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,7 +15,7 @@ MAX_LABELS = 256
 
 
 def fit(patterns: Patterns) -> Fused:
-    """The classes' prior stays at their share of all votes, as in the paper and in ITK."""
+    """STAPLE on vote patterns. The classes' prior stays at their share of all votes, as in the paper and in ITK."""
     votes = patterns.votes()
     return estimate(votes, prior=normalised(patterns.counts @ votes.counts), weights=patterns.counts, tolerance=1e-6)
 
@@ -29,7 +27,7 @@ def most_probable(probabilities: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Staple:
-    """The chance that each voxel is truly inside, and each rater's sensitivity and specificity.
+    """The probability that each voxel is truly inside, and each rater's sensitivity and specificity.
 
     A figure that the masks cannot tell is NaN: the sensitivity, if all are empty.
     """
@@ -40,6 +38,7 @@ class Staple:
 
     @property
     def consensus(self) -> np.ndarray:
+        """The voxels with a probability of at least one half."""
         return self.probability >= 0.5
 
 
@@ -50,15 +49,15 @@ def staple(masks: Any) -> Staple:
     >>> result.probability, result.sensitivity, result.specificity
     """
     patterns = Patterns.from_maps(list(as_masks(masks, "masks")), 2)
-    found = fit(patterns)
+    fused = fit(patterns)
     seen = patterns.counts @ patterns.votes().counts > 0
-    specificity, sensitivity = np.where(seen, found.matrices.diagonal(axis1=1, axis2=2), np.nan).T
-    return Staple(patterns.map(found.posterior[:, 1].round(9).astype(np.float32)), sensitivity, specificity)
+    specificity, sensitivity = np.where(seen, fused.matrices.diagonal(axis1=1, axis2=2), np.nan).T
+    return Staple(patterns.map(fused.posterior[:, 1].round(9).astype(np.float32)), sensitivity, specificity)
 
 
 @dataclass(frozen=True, eq=False)
 class MultiLabelStaple:
-    """The label ``values`` that occur, from 0 up, and each rater's ``(true, said)`` matrix over them."""
+    """The label ``values`` that occur, from 0 up, and each rater's ``(true, observed)`` matrix over them."""
 
     values: np.ndarray
     matrices: np.ndarray
@@ -67,7 +66,7 @@ class MultiLabelStaple:
 
     @cached_property
     def consensus(self) -> np.ndarray:
-        """Each voxel's likeliest value."""
+        """Each voxel's most probable value."""
         return self._patterns.map(self.values[most_probable(self._posterior)])
 
     @cached_property

@@ -16,15 +16,15 @@ DENSE = 2**16  # codes up to this are counted directly, and more by sorting
 def _compacted(codes: np.ndarray, bound: int) -> tuple[np.ndarray, ...]:
     """The codes that occur, their counts, and each voxel's place among them."""
     if bound > DENSE:
-        found, places, counts = np.unique(codes, return_inverse=True, return_counts=True)
-        return found, counts, places.reshape(codes.shape)
+        distinct, places, counts = np.unique(codes, return_inverse=True, return_counts=True)
+        return distinct, counts, places.reshape(codes.shape)
     counts = np.bincount(codes.ravel("K"), minlength=1)
     return np.flatnonzero(counts), counts[counts > 0], (np.cumsum(counts > 0) - 1).astype(codes.dtype)[codes]
 
 
 @dataclass(frozen=True, eq=False)
 class Patterns:
-    """The distinct votes in some label maps. The first pattern is that of all raters saying background.
+    """The distinct votes in some label maps. The first pattern is that of background from all raters.
 
     Attributes:
         labels: ``(patterns, raters)``.
@@ -45,19 +45,21 @@ class Patterns:
         box = enclosing(map(bounding_box, maps), maps[0].ndim)
         codes: np.ndarray = np.zeros_like(maps[0][box], np.uint8)
         labels, bound = np.zeros((1, 0), int), 1
-        for rater, own in enumerate(maps, start=1):
+        for rater, label_map in enumerate(maps, start=1):
             bound *= classes
             codes = codes.astype(np.min_scalar_type(bound), copy=False)
             codes *= classes
-            codes += own[box].astype(codes.dtype, copy=False)
+            codes += label_map[box].astype(codes.dtype, copy=False)
             if rater == len(maps) or bound * classes >= 2**32:
-                found, counts, codes = _compacted(codes, bound)
-                found = found.astype(int)[:, None]
+                distinct, counts, codes = _compacted(codes, bound)
+                distinct = distinct.astype(int)[:, None]
                 powers = classes ** np.arange(rater - labels.shape[1], -1, -1)
-                labels = np.hstack([labels[found[:, 0] // powers[0]], found // powers[1:] % classes])
-                bound = max(len(found), 1)
+                labels = np.hstack([labels[distinct[:, 0] // powers[0]], distinct // powers[1:] % classes])
+                bound = max(len(distinct), 1)
         if not len(labels) or labels[0].any():
-            labels, counts, codes = np.pad(labels, [(1, 0), (0, 0)]), np.pad(counts, (1, 0)), codes.astype(np.int32) + 1
+            labels = np.pad(labels, [(1, 0), (0, 0)])
+            counts = np.pad(counts, (1, 0))
+            codes = codes.astype(np.int32) + 1
         counts[0] += (voxels or maps[0].size) - codes.size
         return cls(labels, counts, classes, maps[0].shape, box, codes)
 

@@ -161,7 +161,8 @@ def pooled_fusion(votes: Votes) -> Fused:
     probabilities = normalised(votes.counts)
     shared = _informative(votes)
     if len(shared) >= FEWEST_ITEMS and votes.classes > 1:
-        model, strengths = Model(votes.on_items(shared)), Strengths()
+        model = Model(votes.on_items(shared))
+        strengths = Strengths()
         majority = model.posterior(ARGMAX * model.given)
         posterior = 0.9 * majority
         for step in range(STEPS):

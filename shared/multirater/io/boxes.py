@@ -1,7 +1,5 @@
 """Boxes of voxels, as tuples of slices."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,7 +11,7 @@ Box = tuple[slice, ...]
 def bounding_box(occupied: np.ndarray) -> Box:
     """The smallest box around what is true; of size 0 if nothing is."""
     axes = range(occupied.ndim)
-    indices = [np.flatnonzero(occupied.any(axis=tuple(other for other in axes if other != axis))) for axis in axes]
+    indices = [np.nonzero(occupied.any(axis=(*axes[:axis], *axes[axis + 1 :])))[0] for axis in axes]
     return tuple(slice(int(at[0]), int(at[-1]) + 1) if at.size else slice(0, 0) for at in indices)
 
 

@@ -1,10 +1,8 @@
-"""The regions that a person sees in a mask that was saved as a picture, as one label value per colour.
+"""The regions that a person sees in a mask that was saved as PNG, TIFF or JPEG, as one label value per colour.
 
 A grey's value is its level, and another colour's is ``COLOURED`` + 0xRRGGBB. Which colour is the background takes the
 whole data set to tell, so `data.backgrounds` decides that.
 """
-
-from __future__ import annotations
 
 import numpy as np
 import PIL.Image
@@ -54,9 +52,8 @@ def _without_blends(rgb: np.ndarray, lossy: bool, source: str) -> np.ndarray:
     """Give each pixel of an anti-aliased or JPEG-blurred edge the nearer colour of the regions that meet there."""
     values, brightness = _values(rgb), rgb.sum(axis=2)
     flat = _local_range(rgb, 5) <= JPEG_NOISE // 3 if lossy else _local_range(rgb, 3) == 0
-    on_slope = (ndimage.minimum_filter(brightness, 3) < brightness) & (
-        brightness < ndimage.maximum_filter(brightness, 3)
-    )
+    darkest, brightest = ndimage.minimum_filter(brightness, 3), ndimage.maximum_filter(brightness, 3)
+    on_slope = (darkest < brightness) & (brightness < brightest)
     solid = np.unique(values[flat])
     thin = ~np.isin(values, solid)
     if not lossy and (len(np.unique(values[thin])) < LEAST_BLENDS or on_slope[thin].mean() < 0.4):
@@ -69,13 +66,13 @@ def _without_blends(rgb: np.ndarray, lossy: bool, source: str) -> np.ndarray:
         cost = np.linalg.norm(rgb - colour, axis=2) / np.sqrt(3)
         if len(colours) > 2 and (region := flat & (cost < JPEG_NOISE)).any():
             on_edge = on_slope & (_local_range(rgb, 3) > DARK)
-            cost += WHITE * (on_edge & (ndimage.distance_transform_cdt(~region) > 6))  # that region is not here
+            cost[on_edge & (ndimage.distance_transform_cdt(~region) > 6)] += WHITE  # that region is not here
         best[cost < least] = index
         least = np.minimum(least, cost)
     if len(colours) > MAX_COLOURS or (np.abs(rgb - colours[best]).max(axis=2) > JPEG_NOISE).mean() > 0.3:
         raise InputError(f"{source} shows shades, not regions of one colour each. Save the mask as a label map.")
     colours = np.where(colours <= 16, 0, np.where(colours >= WHITE - 16, WHITE, colours))
-    is_grey = np.ptp(colours, axis=1, keepdims=True) <= 8 * lossy
+    is_grey = np.ptp(colours, axis=1, keepdims=True) <= (8 if lossy else 0)
     return _values(np.where(is_grey, colours[:, :1], colours))[best]
 
 
@@ -92,6 +89,8 @@ def _has_only_specks(grey: np.ndarray, counts: np.ndarray) -> bool:
 def _grey_labels(grey: np.ndarray, lossy: bool, source: str) -> np.ndarray:
     if grey.dtype == bool:
         return grey.astype(np.uint8) * np.uint8(WHITE)
+    if grey.dtype == np.uint8 and not lossy and np.count_nonzero(grey) == np.count_nonzero(grey == max(grey.max(), 1)):
+        return grey  # binary, as most masks are: counting its levels would take longer than decoding it
     if grey.dtype.kind == "f" or grey.min() < 0 or grey.max() >= 2**16:
         return grey
     counts = np.bincount(grey.ravel())
@@ -111,22 +110,22 @@ def _grey_labels(grey: np.ndarray, lossy: bool, source: str) -> np.ndarray:
     return _without_blends(np.dstack([grey.astype(np.int16)] * 3), lossy, source)
 
 
-def _palette_indices(picture: PIL.Image.Image, labels: np.ndarray) -> dict[int, int]:
+def _palette_indices(image: PIL.Image.Image, labels: np.ndarray) -> dict[int, int]:
     """Each colour's index, unless the palette is only a way to store greys or blends."""
-    indices, first = np.unique(np.asarray(picture), return_index=True)
+    indices, first = np.unique(np.asarray(image), return_index=True)
     colours = labels.ravel()[first].tolist()
     if len(set(colours)) < len(colours) or max(colours) <= WHITE:
         return {}
     return dict(zip(colours, indices.tolist(), strict=True))
 
 
-def colour_labels(picture: PIL.Image.Image, lossy: bool, source: str) -> tuple[np.ndarray, dict[int, int]]:
+def colour_labels(image: PIL.Image.Image, lossy: bool, source: str) -> tuple[np.ndarray, dict[int, int]]:
     """``(row, column)`` label values, in which black and transparent are 0, and any palette's index of each."""
-    if picture.mode != "P" and len(picture.getbands()) == 1:
-        return _grey_labels(np.asarray(picture), lossy, source), {}
-    rgba = np.asarray(picture.convert("RGBA"))
-    if picture.mode == "P" and (rgba == rgba[0, 0]).all() and np.ptp(np.asarray(picture)):
-        return np.asarray(picture), {}  # a palette that shows nothing
+    if image.mode != "P" and len(image.getbands()) == 1:
+        return _grey_labels(np.asarray(image), lossy, source), {}
+    rgba = np.asarray(image.convert("RGBA"))
+    if image.mode == "P" and (rgba == rgba[0, 0]).all() and np.ptp(np.asarray(image)):
+        return np.asarray(image), {}  # a palette that shows nothing
     opaque = rgba[..., 3] > rgba[..., 3].max() // 2
     rgb = rgba[..., :3] * opaque[..., None] if opaque.any() and not opaque.all() else rgba[..., :3]
     if all(np.array_equal(rgb[..., 0], rgb[..., channel]) for channel in (1, 2)):
@@ -137,4 +136,4 @@ def colour_labels(picture: PIL.Image.Image, lossy: bool, source: str) -> tuple[n
             labels = _without_blends(rgb.astype(np.int16), lossy, source)
     if opaque.any() and not opaque.all() and (not labels.any() or border_of(opaque).mean() < 0.5):
         labels[opaque & ~rgb.any(axis=2)] = COLOURED  # drawn in black, on nothing
-    return labels, _palette_indices(picture, labels) if picture.mode == "P" else {}
+    return labels, _palette_indices(image, labels) if image.mode == "P" else {}

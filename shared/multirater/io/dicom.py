@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -50,7 +49,7 @@ def read_dataset(path: Path, pixels: bool = False) -> Dataset:
                 raise OSError("it is cut short")
         kind = dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID")
         is_image = "Image Storage" in getattr(kind, "name", "") or dataset.get("Modality") in ("CT", "MR", "PT")
-        if "Columns" not in dataset and not is_segmentation(dataset) and (is_image or "Modality" not in dataset):
+        if "Columns" not in dataset and not segmentation_kind(dataset) and (is_image or "Modality" not in dataset):
             raise OSError("its header is cut short")
         if not dataset.file_meta.get("TransferSyntaxUID"):
             explicit = uid.ExplicitVRLittleEndian if dataset.read_little_endian else uid.ExplicitVRBigEndian
@@ -58,10 +57,12 @@ def read_dataset(path: Path, pixels: bool = False) -> Dataset:
         return dataset
 
 
-def is_segmentation(header: Dataset) -> bool:
-    """Whether a file is a DICOM-SEG or an RTSTRUCT."""
-    has_segments = "SegmentSequence" in header or "StructureSetROISequence" in header
-    return has_segments or header.get("Modality") in ("SEG", "RTSTRUCT")
+def segmentation_kind(header: Dataset) -> str | None:
+    """``SEG`` or ``RTSTRUCT``; None for any other file."""
+    for kind, sequence in (("SEG", "SegmentSequence"), ("RTSTRUCT", "StructureSetROISequence")):
+        if sequence in header or header.get("Modality") == kind:
+            return kind
+    return None
 
 
 def check_frame_of_reference(frame: str | None, image: Image, source: str) -> None:
@@ -72,22 +73,6 @@ def check_frame_of_reference(frame: str | None, image: Image, source: str) -> No
             f"{source} has the frame of reference {frame}, but its image has {expected}. "
             "Give the scan that it was drawn on."
         )
-
-
-@dataclass(frozen=True)
-class Series:
-    """The headers of the files that make one volume."""
-
-    headers: tuple[Dataset, ...]
-
-    @property
-    def paths(self) -> list[Path]:
-        return [Path(str(header.filename)) for header in self.headers]
-
-    @property
-    def title(self) -> str:
-        first = self.headers[0]
-        return f"series {first.get('SeriesNumber')} ({first.get('SeriesDescription') or len(self.headers)})"
 
 
 def _series_key(header: Dataset) -> tuple[Any, ...]:
@@ -103,21 +88,21 @@ def _instance_key(header: Dataset) -> tuple[str, str]:
     return header.get("SOPInstanceUID") or str(header.filename), str(header.get("ImagePositionPatient"))
 
 
-def find_series(paths: Iterable[Path]) -> list[Series]:
-    """The volumes among some files. Segmentations and reports are none, nor are scouts and doses beside a scan."""
+def find_series(paths: Iterable[Path]) -> list[list[Dataset]]:
+    """Each volume's headers among some files. Segmentations, reports, and scouts or doses beside a scan are none."""
     groups: dict[tuple[Any, ...], dict[tuple[str, str], Dataset]] = defaultdict(dict)
     secondary = set()
     for path in paths:
         with reading(path):
             header = read_dataset(path)
-            if "Rows" in header and not is_segmentation(header):
+            if "Rows" in header and not segmentation_kind(header):
                 key = _series_key(header)
                 groups[key].setdefault(_instance_key(header), header)
                 if "LOCALIZER" in (header.get("ImageType") or ()) or header.get("Modality") == "RTDOSE":
                     secondary.add(key)
     scans = [key for key in groups if key not in secondary]
     volumes = [key for key in scans if len(groups[key]) > 1 or key[-1]]
-    return [Series(tuple(groups[key].values())) for key in volumes or scans or groups]
+    return [list(groups[key].values()) for key in volumes or scans or groups]
 
 
 def dicom_files(folder: Path) -> list[Path]:
@@ -125,35 +110,38 @@ def dicom_files(folder: Path) -> list[Path]:
     return [path for path in sorted(folder.iterdir()) if not path.name.startswith(".") and is_dicom(path)]
 
 
-def series_at(path: Path, spatial_dims: int | None) -> Series:
+def _series_at(path: Path, spatial_dims: int | None) -> list[Dataset]:
     """The one series in a folder; or a file, with the other slices of its series if a volume is wanted."""
     if path.is_dir():
         series = find_series(dicom_files(path))
         if len(series) != 1:
-            titles = listed(each.title for each in series)
+            titles = listed(
+                f"series {s[0].get('SeriesNumber')} ({s[0].get('SeriesDescription') or len(s)})" for s in series
+            )
             raise InputError(f"{path} must hold one DICOM series, but holds {titles}. Give each a folder of its own.")
         return series[0]
     header = read_dataset(path)
-    if is_segmentation(header) or "Rows" not in header:
+    if segmentation_kind(header) or "Rows" not in header:
         raise InputError(f"{path} is a DICOM {header.get('Modality')} and no image. Give the scan that it belongs to.")
     if spatial_dims == 3 and frame_count(header) == 1:
         for each in find_series(dicom_files(path.parent)):
-            if _series_key(each.headers[0]) == _series_key(header):
+            if _series_key(each[0]) == _series_key(header):
                 return each
-    return Series((header,))
+    return [header]
 
 
 def read_dicom(path: Path, spatial_dims: int | None, is_mask: bool) -> Image:
     """A slice, a multi-frame file or a series, with the axes (column, row, slice)."""
-    series = series_at(path, spatial_dims)
-    first = series.headers[0]
-    frames = [(header, frame) for header in series.headers for frame in range(frame_count(header))]
-    shape, dims = (int(first.Columns), int(first.Rows), len(frames)), 3 if len(frames) > 1 else 2
+    series = _series_at(path, spatial_dims)
+    first = series[0]
+    frames = [(header, frame) for header in series for frame in range(frame_count(header))]
+    shape = int(first.Columns), int(first.Rows), len(frames)
+    dims = 3 if len(frames) > 1 else 2
     check_size(shape, path)
     check_dims(dims, spatial_dims, shape, path)
     order, affine = volume_geometry(frames, path)
     voxels, places = None, iter(np.argsort(order))
-    for file in series.paths:
+    for file in (Path(header.filename) for header in series):
         with reading(file):
             for pixels in decode_frames(read_dataset(file, pixels=True)):
                 if voxels is None:

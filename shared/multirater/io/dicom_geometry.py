@@ -46,13 +46,10 @@ def slice_step(dataset: Dataset) -> float | None:
 def frame_affine(dataset: Dataset, frame: int) -> np.ndarray | None:
     """From a frame's (column, row, 0) to RAS; None if the file does not say where the frame is."""
     detector = (dataset.get("DetectorInformationSequence") or [{}])[0]  # nuclear medicine
-    position, cosines = (
-        frame_attribute(dataset, frame, group, name) or detector.get(name)
-        for group, name in (
-            ("PlanePositionSequence", "ImagePositionPatient"),
-            ("PlaneOrientationSequence", "ImageOrientationPatient"),
-        )
-    )
+    position = frame_attribute(dataset, frame, "PlanePositionSequence", "ImagePositionPatient")
+    cosines = frame_attribute(dataset, frame, "PlaneOrientationSequence", "ImageOrientationPatient")
+    position = position or detector.get("ImagePositionPatient")
+    cosines = cosines or detector.get("ImageOrientationPatient")
     if not (position and cosines and (spacing := _pixel_spacing(dataset, frame))):
         return None
     across, down = np.array(cosines, float).reshape(2, 3)
@@ -68,7 +65,9 @@ def _stacked(affines: Sequence[np.ndarray], source: object) -> tuple[np.ndarray,
     positions = np.array([affine[:3, 3] for affine in affines])
     heights = positions @ affines[0][:3, 2]
     order = np.argsort(heights, kind="stable")
-    affine, heights, steps = affines[order[0]].copy(), heights[order], np.diff(heights[order])
+    affine = affines[order[0]].copy()
+    heights = heights[order]
+    steps = np.diff(heights)
     if len(order) == 1:
         return order, affine
     if steps.min() < 1e-3:

@@ -75,10 +75,8 @@ def _rescaled(pixels: np.ndarray, dataset: Dataset, frame: int) -> np.ndarray:
     """In the modality's units, as 16-bit integers where those are exact."""
     if dataset.get("ModalityLUTSequence"):
         return _processing().apply_modality_lut(pixels, dataset)
-    slope, intercept = (
-        float(frame_attribute(dataset, frame, "PixelValueTransformationSequence", name) or default)
-        for name, default in (("RescaleSlope", 1), ("RescaleIntercept", 0))
-    )
+    slope = float(frame_attribute(dataset, frame, "PixelValueTransformationSequence", "RescaleSlope") or 1)
+    intercept = float(frame_attribute(dataset, frame, "PixelValueTransformationSequence", "RescaleIntercept") or 0)
     if (slope, intercept) == (1, 0):
         return pixels
     scaled = pixels.astype(np.float32) * slope + intercept

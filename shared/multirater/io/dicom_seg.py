@@ -34,12 +34,6 @@ REQUIRED = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstance
 THICKER = 1.5  # times the image's slices, from which a frame covers more than one
 
 
-def holds_segments(path: Path) -> bool:
-    """Whether a DICOM file is a segmentation."""
-    header = dicom.read_dataset(path)
-    return "SegmentSequence" in header or header.get("Modality") == "SEG"
-
-
 def _referenced_slice(dataset: Dataset, frame: int, image: Image, source: str) -> int:
     """The slice that a frame without a position was derived from."""
     references = frame_attribute(dataset, frame, "DerivationImageSequence", "SourceImageSequence") or ()
@@ -98,7 +92,8 @@ def read_segments(path: Path, image: Image) -> Iterator[Segment]:
     """Each segment of a binary, fractional or label-map file, on the image's grid."""
     dataset = dicom.read_dataset(path, pixels=True)
     dicom.check_frame_of_reference(dataset.get("FrameOfReferenceUID"), image, str(path))
-    frames, is_map = stored_frames(dataset)[..., 0], dataset.get("SegmentationType") == "LABELMAP"
+    frames = stored_frames(dataset)[..., 0]
+    is_map = dataset.get("SegmentationType") == "LABELMAP"
     numbers = [segment.SegmentNumber for segment in dataset.SegmentSequence]
     by_segment: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
     for frame, values in enumerate(frames) if not is_map else ():
@@ -114,7 +109,7 @@ def read_segments(path: Path, image: Image) -> Iterator[Segment]:
         yield Segment.from_placing(name, path, partial(_placed, dataset, image, drawn))
 
 
-def source_headers(source: Image) -> tuple[list[Any], np.ndarray]:
+def _source_headers(source: Image) -> tuple[list[Any], np.ndarray]:
     """The headers that a derived object refers to, and for each of their frames the slice that it became."""
     if source.format != "dicom" or not source.headers:
         raise InputError(f"{source.source} is not DICOM, so a DICOM output cannot refer to it. Give the DICOM series.")
@@ -134,26 +129,27 @@ def _encoded(source: Image, pixels: np.ndarray, labels: Sequence[str], structure
     from pydicom.sr.codedict import codes
     from pydicom.uid import ExplicitVRLittleEndian, generate_uid
 
-    headers, order = source_headers(source)
+    headers, order = _source_headers(source)
     frames = pixels.transpose(2, 1, 0, 3)
     frames = np.ascontiguousarray(frames if (np.diff(order) > 0).all() else frames[order])
     content = [hashlib.sha256(frames.data).hexdigest(), headers[0].SeriesInstanceUID, ascii([structure, *labels])]
     series, instance, dimensions = (generate_uid(entropy_srcs=[kind, *content]) for kind in "abc")
     algorithm = hd.AlgorithmIdentificationSequence("multirater", codes.DCM.ArtificialIntelligence, __version__)
     texts = [" ".join(label.replace("\\", "/").split())[:64] for label in [structure, *labels]]
-    tissue, binary = codes.SCT.Tissue, pixels.dtype == bool
+    tissue = codes.SCT.Tissue
+    binary = pixels.dtype == bool
+    segments = [
+        hd.seg.SegmentDescription(number, text, tissue, tissue, "AUTOMATIC", algorithm)
+        for number, text in enumerate(texts[1:], start=1)
+    ]
     with warnings.catch_warnings(action="ignore"):  # of the form of the source's names, which are copied as they are
         dataset = hd.seg.Segmentation(
             headers,
             frames,
             "BINARY" if binary else "FRACTIONAL",
-            [
-                hd.seg.SegmentDescription(k, text, tissue, tissue, "AUTOMATIC", algorithm)
-                for k, text in enumerate(texts)
-                if k
-            ],
+            segments,
             series_instance_uid=series,
-            series_number=900 + (not binary),
+            series_number=900 if binary else 901,
             sop_instance_uid=instance,
             instance_number=1,
             manufacturer="multirater",

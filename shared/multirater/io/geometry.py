@@ -1,11 +1,11 @@
 """Placing a mask or a channel on an image's grid."""
 
-from __future__ import annotations
+from contextlib import suppress
 
 import nibabel as nib
 import numpy as np
 
-from ..errors import InputError, attempt
+from ..errors import InputError
 from .boxes import bounding_box, sizes
 from .image import Image
 from .nifti import stated_affines
@@ -66,8 +66,8 @@ def on_grid_of(image: Image, other: Image) -> np.ndarray:
         return voxels
 
     for target in stated_affines(image)[1:]:
-        if isinstance(voxels := attempt(aligned, target), np.ndarray):
-            return voxels
+        with suppress(InputError):
+            return aligned(target)
     return aligned(image.affine)
 
 
@@ -85,12 +85,12 @@ def blank_mask(image: Image) -> np.ndarray:
     return np.zeros(image.voxels.shape[1:], bool, order="F")
 
 
-def paint(canvas: np.ndarray, target: np.ndarray, mask: np.ndarray, affine: np.ndarray, source: str) -> None:
-    """Add an ``(x, y, z)`` mask to a canvas whose affine is ``target``. The mask may cover only part of that grid."""
+def paint(canvas: np.ndarray, target: np.ndarray, mask: np.ndarray, affine: np.ndarray, source: str) -> np.ndarray:
+    """Add an ``(x, y, z)`` mask, which may be cropped, to a canvas whose affine is ``target``. Returns the canvas."""
     (mask,), affine = _reoriented(mask[None], affine, target)
     box = bounding_box(mask)
     if not box[0].stop:
-        return
+        return canvas
     starts = _offset(mask.shape, affine, target, source, cropped=True) + [side.start for side in box]
     stops = starts + sizes(box)
     if (starts < 0).any() or (stops > canvas.shape).any():
@@ -99,3 +99,4 @@ def paint(canvas: np.ndarray, target: np.ndarray, mask: np.ndarray, affine: np.n
             f"{canvas.shape}. Give the whole scan that it was drawn on."
         )
     canvas[*map(slice, starts, stops)] |= mask[box]
+    return canvas

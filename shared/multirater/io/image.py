@@ -14,7 +14,7 @@ from ..errors import InputError, reading
 
 MAX_VOXELS = 2**30
 MAX_CHANNELS = 16
-LPS = np.diag([-1.0, -1.0, 1.0, 1.0])  # turns DICOM's and ITK's coordinates into RAS, and back
+LPS = np.diag([-1.0, -1.0, 1.0, 1.0])  # converts DICOM's and ITK's coordinates into RAS, and back
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Image:
 
     Attributes:
         voxels: ``(channels, x, y, z)``. A 2D image has one axis of length 1.
-        affine: from voxel indices to RAS millimetres. None if the file has no spacing, as pictures and arrays do not.
+        affine: from voxel indices to RAS millimetres. None if the file has no spacing, as PNG and NumPy files do not.
         shape: the spatial shape as the file has it, which outputs repeat.
         spatial_dims: 2 or 3. A stack of slices is a volume even if it has only one.
         source: the file, for messages.
@@ -89,9 +89,10 @@ class Segment:
 
     @classmethod
     def from_placing(cls, name: str, path: object, place: Callable[[str], np.ndarray]) -> Segment:
-        """What ``place`` makes of it, given its title for messages. A fault stays with this one segment."""
+        """Call ``place`` with the segment's title for messages. Any error is stored in ``voxels``, not raised."""
+        title = f"Segment {name} of {path}"
         try:
-            with reading(title := f"Segment {name} of {path}"):
+            with reading(title):
                 return cls(name, place(title))
         except InputError as error:
             return cls(name, error)
@@ -122,7 +123,11 @@ def check_dims(dims: int, spatial_dims: int | None, shape: Sequence[int], source
 
 
 def from_array(
-    array: np.ndarray, spatial_dims: int | None, affine: np.ndarray | None = None, source: str = "image"
+    array: np.ndarray,
+    spatial_dims: int | None,
+    affine: np.ndarray | None = None,
+    source: str = "image",
+    format: str = "array",
 ) -> Image:
     """An image from an array of its spatial axes, then any channels.
 
@@ -143,4 +148,5 @@ def from_array(
         affine = affine.copy()
         normal = np.cross(affine[:3, 0], affine[:3, 1])
         affine[:3, 2] = normal / np.linalg.norm(normal)
-    return Image(np.moveaxis(array.reshape(array.shape + (1,) * (4 - array.ndim)), -1, 0), affine, shape, dims, source)
+    voxels = array.reshape(array.shape + (1,) * (4 - array.ndim)).transpose(3, 0, 1, 2)
+    return Image(voxels, affine, shape, dims, source, format)

@@ -1,7 +1,5 @@
 """NRRD and MetaImage, through ITK. Importing it takes seconds, so only these formats do."""
 
-from __future__ import annotations
-
 import re
 import threading
 from pathlib import Path
@@ -44,7 +42,8 @@ def load_with_itk(path: Path) -> tuple[np.ndarray, np.ndarray]:
         reader = itk.ImageFileReader[layout[kind, len(sizes)]].New(FileName=str(path), ImageIO=header)
         reader.Update()
         image = reader.GetOutput()
-        array, dims = itk.array_from_image(image).T, min(image.GetImageDimension(), 3)
+        array = itk.array_from_image(image).T
+        dims = min(len(sizes), 3)
         lps = np.eye(4)
         lps[:dims, :dims] = (itk.array_from_matrix(image.GetDirection()) * np.array(image.GetSpacing()))[:dims, :dims]
         lps[:dims, 3] = np.array(image.GetOrigin())[:dims]
@@ -54,6 +53,6 @@ def load_with_itk(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def read_with_itk(path: Path, spatial_dims: int | None, is_mask: bool) -> Image:
-    """Read an image or a label map."""
+    """Read an image or a label map. It has no affine if the header states no spacing."""
     array, affine = load_with_itk(path)
-    return from_array(array, spatial_dims, affine if SPACING.search(text_header(path)) else None, str(path))
+    return from_array(array, spatial_dims, affine if SPACING.search(text_header(path)) else None, str(path), "itk")

@@ -1,7 +1,5 @@
 """NIfTI in and out, and Analyze in."""
 
-from __future__ import annotations
-
 import zlib
 from dataclasses import replace
 from functools import lru_cache
@@ -36,7 +34,7 @@ def read_nifti(path: Path, spatial_dims: int | None, is_mask: bool) -> Image:
         array = array.round()
     if not np.isfinite(file.affine).all() or np.linalg.matrix_rank(file.affine[:3, :2]) < 2:
         raise InputError(f"{path} has a singular affine. Write its spacing and direction into its header.")
-    image = from_array(array, spatial_dims, _in_mm(file.affine, file.header), str(path))
+    image = from_array(array, spatial_dims, _in_mm(file.affine, file.header), str(path), "nifti")
     return replace(image, headers=(file.header,) if isinstance(file.header, nib.Nifti1Header) else ())
 
 

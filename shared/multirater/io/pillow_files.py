@@ -1,7 +1,5 @@
 """PNG, TIFF and the other formats that Pillow reads, as a viewer shows them. Axes are (column, row), as in MONAI."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,19 +19,19 @@ DESCRIPTION = 270  # TIFF's tag, in which ImageJ and OME say how many channels t
 PAGE_CHANNELS = re.compile(r'^channels=(\d+)|SizeC="(\d+)"', re.MULTILINE)
 
 
-def _is_misread(picture: Any) -> bool:
+def _is_misread(opened: Any) -> bool:
     """Pillow keeps only the upper 8 of 16 bits a colour, and takes the bytes of a black and white BMP for bits."""
-    if picture.format == "BMP":
-        return picture.mode == "1" and picture.tile[0][3][1] >= picture.width > 4
-    return picture.mode in ("RGB", "RGBA") and picture.format in ("PNG", "TIFF") and ";16" in str(picture.tile[0][3])
+    if opened.format == "BMP":
+        return opened.mode == "1" and opened.tile[0][3][1] >= opened.width > 4
+    return opened.mode in ("RGB", "RGBA") and opened.format in ("PNG", "TIFF") and ";16" in str(opened.tile[0][3])
 
 
-def _intensities(picture: PIL.Image.Image) -> np.ndarray:
-    is_grey = picture.mode != "P" and len(picture.getbands()) == 1
-    return np.atleast_3d(np.asarray(picture if is_grey else picture.convert("RGB")))
+def _intensities(opened: PIL.Image.Image) -> np.ndarray:
+    is_grey = opened.mode != "P" and len(opened.getbands()) == 1
+    return np.atleast_3d(np.asarray(opened if is_grey else opened.convert("RGB")))
 
 
-def _opened(file: IO[bytes], path: Path) -> PIL.Image.Image:
+def _open(file: IO[bytes], path: Path) -> PIL.Image.Image:
     try:
         return PIL.Image.open(file)
     except PIL.UnidentifiedImageError as error:
@@ -47,15 +45,16 @@ def _pages(path: Path, is_mask: bool) -> tuple[list[np.ndarray], dict[int, int]]
     """``(column, row, channels)`` slices and, for a mask with a palette, each colour's index."""
     pages: list[np.ndarray] = []
     indices: dict[int, int] = {}
-    with path.open("rb") as file, _opened(file, path) as picture:  # by name, a rotated TIFF is scrambled
-        if _is_misread(picture) and getattr(picture, "n_frames", 1) == 1:
+    with path.open("rb") as file, _open(file, path) as opened:  # by name, a rotated TIFF is scrambled
+        if _is_misread(opened) and getattr(opened, "n_frames", 1) == 1:
             colours = np.atleast_3d(load_with_itk(path)[0])[..., :3]
             if not is_mask or colours.max() < 256:
-                return [colours if not is_mask else colours.max(axis=2, keepdims=True)], {}
-        size, lossy = picture.size, picture.format in ("JPEG", "MPO") or picture.info.get("compression") == "jpeg"
-        stated = PAGE_CHANNELS.search(str(getattr(picture, "tag_v2", {}).get(DESCRIPTION, "")))
-        channels = int(stated[1] or stated[2]) if stated and len(picture.getbands()) == 1 else 1
-        for page in [picture] if picture.format == "MPO" else ImageSequence.Iterator(picture):
+                return [colours.max(axis=2, keepdims=True) if is_mask else colours], {}
+        size = opened.size
+        lossy = opened.format in ("JPEG", "MPO") or opened.info.get("compression") == "jpeg"
+        stated = PAGE_CHANNELS.search(str(getattr(opened, "tag_v2", {}).get(DESCRIPTION, "")))
+        channels = int(stated[1] or stated[2]) if stated and len(opened.getbands()) == 1 else 1
+        for page in [opened] if opened.format == "MPO" else ImageSequence.Iterator(opened):
             check_size((*size, len(pages) + 1), path)
             if page.size != size:  # a thumbnail, or a level of a pyramid
                 continue
@@ -78,23 +77,23 @@ def one_channel_if_grey(voxels: np.ndarray) -> np.ndarray:
 
 
 def read_with_pillow(path: Path, spatial_dims: int | None, is_mask: bool) -> Image:
-    """A picture, or a stack of pages. A mask holds `colour_labels`, and its header is its palette's indices."""
+    """A 2D image, or a stack of pages. A mask holds `colour_labels`, and its header is its palette's indices."""
     pages, indices = _pages(path, is_mask)
     if len(pages) > 1 and spatial_dims != 2:
         return _stacked(pages, indices, path)
     array = np.concatenate(pages, axis=2)  # in a 2D data set, a few pages are channels
     image = from_array(array if array.shape[2] > 1 else array[..., 0], 2, source=str(path))
     check_dims(2, spatial_dims, array.shape[:2], path)
-    return replace(image, voxels=one_channel_if_grey(image.voxels), headers=(indices,))
+    return replace(image, voxels=one_channel_if_grey(image.voxels), format="picture", headers=(indices,))
 
 
 def _stacked(pages: Sequence[np.ndarray], indices: dict[int, int], source: Path) -> Image:
     voxels = np.moveaxis(np.stack(np.broadcast_arrays(*pages), axis=2), -1, 0)
-    return Image(one_channel_if_grey(voxels), None, voxels.shape[1:], 3, str(source), headers=(indices,))
+    return Image(one_channel_if_grey(voxels), None, voxels.shape[1:], 3, str(source), "picture", headers=(indices,))
 
 
 def read_stack(paths: Sequence[Path], spatial_dims: int | None, is_mask: bool) -> Image:
-    """Pictures of one size as the slices of a volume, in the order given."""
+    """Files of one size as the slices of a volume, in the order given."""
     slices: list[np.ndarray] = []
     indices: dict[int, int] = {}
     for path in paths:

@@ -79,7 +79,9 @@ class Mark:
 
     @classmethod
     def within(cls, image: Image, voxel: Sequence[float], source: str) -> Mark:
-        shape, nearest = image.voxels.shape[1:], tuple(round(at) for at in (*voxel, 0)[:3])
+        """The voxel nearest to a 2D or 3D position in voxels. One outside the image is refused."""
+        shape = image.voxels.shape[1:]
+        nearest = tuple(round(at) for at in (*voxel, 0)[:3])
         if len(nearest) != 3 or not all(0 <= at < size for at, size in zip(nearest, shape, strict=True)):
             raise InputError(
                 f"{source} is at voxel {list(nearest)}, outside {image.source} of shape {shape}. Check its coordinates."

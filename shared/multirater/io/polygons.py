@@ -14,7 +14,7 @@ ROUNDING = 0.05  # pixels by which a file's few decimals may move a vertex that 
 
 
 @dataclass(frozen=True, eq=False)
-class Filled:
+class _Region:
     """The pixels strictly inside a polygon, and those inside it or on it, within a box around them."""
 
     box: Box
@@ -22,10 +22,11 @@ class Filled:
     closed: np.ndarray
 
     @classmethod
-    def from_polygon(cls, polygon: np.ndarray, plane: Sequence[int]) -> Filled:
+    def from_polygon(cls, polygon: np.ndarray, plane: Sequence[int]) -> _Region:
         corner = np.floor(polygon.min(axis=0)).clip(0, plane).astype(int)
         box = tuple(map(slice, corner, (np.ceil(polygon.max(axis=0)) + 1).clip(corner, plane).astype(int)))
-        starts, ends, shape = polygon - corner, np.roll(polygon - corner, -1, axis=0), sizes(box)
+        shape = sizes(box)
+        starts, ends = polygon - corner, np.roll(polygon - corner, -1, axis=0)
         low, high = np.minimum(starts[:, 1], ends[:, 1]), np.maximum(starts[:, 1], ends[:, 1])
         first, last = np.ceil(low - ON_EDGE).clip(0, shape[1]), np.floor(high + ON_EDGE).clip(-1, shape[1] - 1)
         counts = (last - first + 1).clip(0).astype(int)
@@ -46,7 +47,7 @@ class Filled:
         inside, border = crossings.cumsum(axis=0)[:-1] % 2 == 1, spans.cumsum(axis=0)[:-1] > 0
         return cls(box, inside & ~border, inside | border)
 
-    def is_hole_in(self, outer: Filled) -> bool:
+    def is_hole_in(self, outer: _Region) -> bool:
         """Whether this is within another contour, and is no repeat of it."""
         if not all(b.start <= a.start and a.stop <= b.stop for a, b in zip(self.box, outer.box, strict=True)):
             return False
@@ -58,11 +59,11 @@ def fill_contours(polygons: Sequence[np.ndarray], shape: Sequence[int], exclusiv
     """The mask of ``(points, 2)`` polygons in pixel coordinates.
 
     Contours that cross or repeat unite. One inside another is a hole, and one inside a hole is an island. With
-    ``exclusive_or``, every overlap is a hole. A contour's own border always belongs to the mask.
+    ``exclusive_or``, every overlap is a hole. A contour's border always belongs to the mask.
     """
     if all(np.abs(polygon - polygon.round()).max() < ROUNDING for polygon in polygons):
         polygons = [polygon.round() for polygon in polygons]
-    regions = sorted((Filled.from_polygon(polygon, shape) for polygon in polygons), key=lambda r: -r.closed.sum())
+    regions = sorted((_Region.from_polygon(polygon, shape) for polygon in polygons), key=lambda r: -r.closed.sum())
     mask = np.zeros(shape, bool)
     if exclusive_or:
         for region in regions:

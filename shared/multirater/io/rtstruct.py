@@ -26,12 +26,6 @@ MAX_CONTOURS = 2000  # of one structure on one slice
 LEAVE_OUT = "or leave it out with --structures"
 
 
-def holds_segments(path: Path) -> bool:
-    """Whether a DICOM file is a structure set."""
-    header = dicom.read_dataset(path)
-    return "StructureSetROISequence" in header or header.get("Modality") == "RTSTRUCT"
-
-
 def _points(contour: Dataset) -> np.ndarray:
     """``(points, 3)`` in LPS. pydicom would make an object of each number, and leaves a long contour as bytes."""
     stored = contour.get_item(CONTOUR_DATA).value
@@ -45,12 +39,14 @@ def _slice_axis(polygons: Sequence[np.ndarray], image: Image) -> int:
 
 def _rasterised(image: Image, frame: str | None, contours: Sequence[Dataset], source: str) -> np.ndarray:
     dicom.check_frame_of_reference(frame, image, source)
-    canvas, to_voxels = blank_mask(image), np.linalg.inv(affine_of(image, source)) @ LPS
+    canvas = blank_mask(image)
+    to_voxels = np.linalg.inv(affine_of(image, source)) @ LPS
     if not contours:
         return canvas
     kinds = [str(contour.get("ContourGeometricType") or "CLOSED_PLANAR") for contour in contours]
     polygons = [nib.affines.apply_affine(to_voxels, _points(contour)) for contour in contours]
-    axis, planes = _slice_axis(polygons, image), defaultdict(list)
+    axis = _slice_axis(polygons, image)
+    planes = defaultdict(list)
     for kind, polygon in zip(kinds, polygons, strict=True):
         if kind.startswith("OPEN") and len(polygon) > 2 and not np.allclose(polygon[0], polygon[-1]):
             raise InputError(f"{source} has an open contour, which encloses nothing. Close it, {LEAVE_OUT}.")

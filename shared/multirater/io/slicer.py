@@ -1,7 +1,5 @@
 """3D Slicer's segmentations: NRRD or MetaImage files whose headers name segments."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,13 +20,8 @@ FIELD = re.compile(r"^Segment(\d{1,6})_(\w+)(?::=| = )(.*?)\r?$", re.MULTILINE)
 CROPPED_AT = re.compile(r"^Segmentation_ReferenceImageExtentOffset:=(-?\d+) (-?\d+) (-?\d+)", re.MULTILINE)
 
 
-def holds_segments(path: Path) -> bool:
-    """Whether a file's header names segments."""
-    return bool(FIELD.search(text_header(path)))
-
-
 def _targets(path: Path, image: Image, shape: tuple[int, ...], affine: np.ndarray) -> list[np.ndarray]:
-    """The affines that Slicer may have given the image. A picture gets its spacing from its resolution, if any."""
+    """The affines that Slicer may have given the image. A PNG or TIFF gets its spacing from its resolution, if any."""
     if image.affine is not None:
         return stated_affines(image)
     if shape == image.voxels.shape[1:]:
@@ -38,12 +31,6 @@ def _targets(path: Path, image: Image, shape: tuple[int, ...], affine: np.ndarra
     return [nib.affines.from_matvec(affine[:3, :3])]
 
 
-def _placed(image: Image, mask: np.ndarray, affine: np.ndarray, target: np.ndarray, source: str) -> np.ndarray:
-    canvas = blank_mask(image)
-    paint(canvas, target, mask, affine, source)
-    return canvas
-
-
 def read_segments(path: Path, image: Image) -> Iterator[Segment]:
     """Each segment on the image's grid. The file may be cropped, and have several layers."""
     layers, affine = load_with_itk(path)
@@ -51,14 +38,16 @@ def read_segments(path: Path, image: Image) -> Iterator[Segment]:
     segments: dict[int, dict[str, str]] = defaultdict(dict)
     for number, key, text in FIELD.findall(text_header(path)):
         segments[int(number)][key] = text
-    unnamed, targets = layers != 0, _targets(path, image, layers.shape[:3], affine)
+    unnamed = layers != 0
+    targets = _targets(path, image, layers.shape[:3], affine)
     for number, fields in sorted(segments.items()):
         name = fields.get("Name") or fields.get("ID") or f"Segment_{number + 1}"
         value = int(fields["LabelValue"]) if "LabelValue" in fields else None
         layer = int(fields.get("Layer", number if value is None else 0))  # older files have a layer per segment
         mask = layers[..., layer] > 0 if value is None else layers[..., layer] == value
         unnamed[..., layer] &= ~mask
-        outcomes = [Segment.from_placing(name, path, partial(_placed, image, mask, affine, to)) for to in targets]
+        painters = [partial(paint, blank_mask(image), target, mask, affine) for target in targets]
+        outcomes = [Segment.from_placing(name, path, painter) for painter in painters]
         placed = min(outcomes, key=lambda outcome: isinstance(outcome.voxels, InputError))
         yield Segment(name, placed.voxels, value if layers.shape[3] == 1 else None)
     if unnamed.any():

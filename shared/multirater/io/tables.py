@@ -1,9 +1,8 @@
 """Tables in, as people and spreadsheets save them, and CSV out."""
 
-from __future__ import annotations
-
 import csv
 import io
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -87,7 +86,8 @@ def _sheets(path: Path) -> dict[str, Lines]:
 
     sheets: dict[str, Lines] = {}
     try:
-        book, size = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True), 0
+        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+        size = 0
         for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
             sheet.reset_dimensions()  # some programs state them wrongly
             for number, row in enumerate(sheet.iter_rows(), start=1):
@@ -152,7 +152,7 @@ def _cell(value: Any) -> Any:
     if isinstance(value, str):
         return f"'{value}" if FORMULA.match(value) else value
     if isinstance(value, float):
-        return "" if value != value else f"{value:.6g}"
+        return "" if math.isnan(value) else f"{value:.6g}"
     return value
 
 

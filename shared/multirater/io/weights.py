@@ -1,7 +1,5 @@
 """Saving and loading weights and checkpoints."""
 
-from __future__ import annotations
-
 import io
 import pickle
 from collections.abc import Mapping
@@ -48,6 +46,6 @@ def _note_unmatched(network: Any, keys: Any) -> None:
 
 
 def watch_loading(network: torch.nn.Module) -> None:
-    """Have a network note in ``unmatched`` some of the keys that a lenient loading of weights passed over."""
+    """Have a network note in ``unmatched`` some of the keys that a lenient loading of weights skipped."""
     network.unmatched = ""  # type: ignore[assignment]
     network.register_load_state_dict_post_hook(_note_unmatched)

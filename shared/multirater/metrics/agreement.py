@@ -22,9 +22,9 @@ def surface(mask: np.ndarray, spacing: Sequence[float], axes: Sequence[int]) -> 
     interior, padded = mask.copy(order="K"), np.pad(mask, 1)
     for axis in axes:
         for start in (0, 2):
-            interior &= padded[
-                *(slice(start, start + n) if k == axis else slice(1, -1) for k, n in enumerate(mask.shape))
-            ]
+            shifted = [slice(1, -1)] * mask.ndim
+            shifted[axis] = slice(start, start + mask.shape[axis])
+            interior &= padded[*shifted]
     return KDTree(np.argwhere(mask & ~interior) * np.array(spacing), balanced_tree=False)
 
 
@@ -33,15 +33,15 @@ def surface_distances(first: KDTree, second: KDTree) -> tuple[float, float]:
     if not (first.n and second.n):
         return np.nan, np.nan
     there, back = second.query(first.data)[0], first.query(second.data)[0]
-    return float(np.concatenate([there, back]).mean()), float(max(np.percentile(own, 95) for own in (there, back)))
+    return float(np.concatenate([there, back]).mean()), float(max(np.percentile(way, 95) for way in (there, back)))
 
 
 def alpha_terms(votes: Votes) -> tuple[np.ndarray, np.ndarray]:
     """Per item, the disagreement that its labels show, and that which chance would give so many labels."""
-    tally = votes.counts * (votes.counts.sum(axis=1, keepdims=True) > 1)
-    labels, shares = tally.sum(axis=1), tally.sum(axis=0).astype(float)
+    counts = votes.counts * (votes.counts.sum(axis=1, keepdims=True) > 1)
+    labels, shares = counts.sum(axis=1), counts.sum(axis=0).astype(float)
     by_chance = (shares.sum() ** 2 - shares @ shares) / max(shares.sum() * (shares.sum() - 1), 1)
-    return (labels**2 - (tally**2).sum(axis=1)) / np.maximum(labels - 1, 1), labels * by_chance
+    return (labels**2 - (counts**2).sum(axis=1)) / np.maximum(labels - 1, 1), labels * by_chance
 
 
 def krippendorff_alpha(votes: Votes) -> float:
@@ -61,13 +61,13 @@ class Pairs:
 
     @classmethod
     def from_votes(cls, votes: Votes) -> Pairs:
-        ones, shape = np.ones(len(votes.item)), (votes.items * votes.classes, votes.raters)
-        said, saw = (
-            sparse.csr_array((ones, (rows, votes.rater)), shape)
-            for rows in (votes.item * votes.classes + votes.label, votes.item)
-        )
-        shared = sparse.triu(saw.T @ saw, 1).tocsr().tocoo()
-        alike = (said.T @ said).tocsr()[shared.row, shared.col] if shared.nnz else np.zeros(0)
+        """With how many items each pair shares, and its share of equal labels. Pairs that share none are left out."""
+        ones = np.ones(len(votes.item))
+        shape = (votes.items * votes.classes, votes.raters)
+        by_label = sparse.csr_array((ones, (votes.item * votes.classes + votes.label, votes.rater)), shape)
+        by_item = sparse.csr_array((ones, (votes.item, votes.rater)), shape)
+        shared = sparse.triu(by_item.T @ by_item, 1).tocsr().tocoo()
+        alike = (by_label.T @ by_label).tocsr()[shared.row, shared.col] if shared.nnz else np.zeros(0)
         return cls(shared.row, shared.col, shared.data.astype(int), alike / shared.data)
 
 
@@ -75,13 +75,13 @@ def _silhouette(distances: np.ndarray, groups: np.ndarray) -> float:
     """The mean over raters who are in a group, of how much nearer it is than the next; those alone count as 0."""
     members = groups[:, None] == np.unique(groups)
     sums, size = distances @ members, (members @ members.sum(axis=0))
-    own = sums[members] / np.maximum(size - 1, 1)
+    within = sums[members] / np.maximum(size - 1, 1)
     other = np.where(members, np.inf, sums / members.sum(axis=0)).min(axis=1)
-    return float(np.mean((other - own) / np.maximum(np.maximum(own, other), 1e-12) * (size > 1)))
+    return float(np.mean((other - within) / np.maximum(np.maximum(within, other), 1e-12) * (size > 1)))
 
 
 def rater_clusters(distances: np.ndarray) -> np.ndarray:
-    """A group's number for each rater, from 1, by average linkage. All get 1 unless some split is clear.
+    """A cluster's number for each rater, from 1, by average linkage. All get 1 unless some split is clear.
 
     Pairs with no distance count as the mean. Fewer than four raters are never split.
     """

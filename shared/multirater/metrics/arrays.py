@@ -1,7 +1,5 @@
 """Checking what is passed to a metric."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -43,7 +41,7 @@ def as_masks(values: Any, name: str, shape: tuple[int, ...] | None = None) -> np
 
 
 def as_probabilities(values: np.ndarray, name: str) -> np.ndarray:
-    """The values, if they lie in 0..1 but for rounding."""
+    """The values, if they are in 0..1 but for rounding."""
     if values.size and not (values.min() >= -1e-4 and values.max() <= 1 + 1e-4):
         raise InputError(
             f"{name} has values from {values.min():g} to {values.max():g}. "

@@ -1,7 +1,5 @@
 """The metrics as MONAI's cumulative classes, for its handlers and engines."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +26,7 @@ class CaseMetric(CumulativeIterationMetric):
         return torch.tensor([[self.function(*case)] for case in zip(y_pred, y, strict=True)])
 
     def aggregate(self) -> Tensor:
+        """The mean over all cases so far."""
         return self.get_buffer().mean()
 
 

@@ -1,7 +1,5 @@
 """Metrics that compare a probability map with the raters' vote, level by level. Two empty sets have Dice 1."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -12,15 +10,15 @@ LEVELS = 10
 ROUNDING = 1e-5  # of a level: 7 votes of 10 reach 0.7 even in float32
 
 
-def level_table(probability: Any, raters: Any, background: int = 0) -> np.ndarray:
-    """How many voxels lie in each tenth of the prediction (rows) and of the raters' vote (columns)."""
+def level_table(probability: Any, raters: Any) -> np.ndarray:
+    """How many voxels are in each tenth of the prediction (rows) and of the raters' vote (columns)."""
     probability = as_probabilities(as_array(probability), "probability")
     masks = as_masks(raters, "raters", probability.shape)
     used = (probability > 0) | masks.any(axis=0)
     predicted = (probability[used].astype(float) * LEVELS + ROUNDING).astype(int).clip(0, LEVELS - 1)
     voted = (masks[:, used].sum(axis=0) * LEVELS // len(masks)).clip(0, LEVELS - 1)
     table = np.bincount(predicted * LEVELS + voted, minlength=LEVELS**2).reshape(LEVELS, LEVELS)
-    table[0, 0] += used.size - len(voted) + background
+    table[0, 0] += used.size - len(voted)
     return table
 
 
@@ -48,10 +46,9 @@ def qubiq_dice(probability: Any, raters: Any) -> float:
     return qubiq_dice_from_table(level_table(probability, raters))
 
 
-def q_score(probability: Any, raters: Any, background: int = 0) -> float:
+def q_score(probability: Any, raters: Any) -> float:
     """The mean Dice within ten disjoint bands, background included (Hu et al. 2023, eq. 11 and 12).
 
     Few raters leave most bands empty, so a blank map scores about 0.7 against three. Choose no model by it.
-    ``background`` counts empty voxels that were cropped away.
     """
-    return q_score_from_table(level_table(probability, raters, background))
+    return q_score_from_table(level_table(probability, raters))

@@ -1,7 +1,5 @@
 """Maps of where samples vary and err (Baumgartner et al. 2019). Samples are masks or probabilities."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -65,15 +65,15 @@ class Overlaps:
     weights: np.ndarray
 
     @classmethod
-    def between(cls, samples: Any, raters: Any, weights: Any = None, common: int = 0) -> Overlaps:
-        """From two stacks of masks, the samples' weights if they differ, and how many more voxels all masks share."""
+    def between(cls, samples: Any, raters: Any, weights: Any = None) -> Overlaps:
+        """From two ``(count, *spatial)`` stacks of binary masks, and the samples' weights if they differ."""
         samples = as_masks(samples, "samples")
         count = len(samples)
         shares = np.ones(count) if weights is None else as_array(weights).astype(float)
         if shares.shape != (count,) or not (shares.min() >= 0 and shares.sum() > 0):
             raise InputError(f"weights is {shares}. Give {count} numbers that are neither negative nor all 0.")
         shared = intersections(samples, as_masks(raters, "raters", samples.shape[1:]))
-        return cls.from_intersections(shared + common, shares)
+        return cls.from_intersections(shared, shares)
 
     @classmethod
     def from_intersections(cls, shared: np.ndarray, weights: np.ndarray) -> Overlaps:
@@ -83,17 +83,18 @@ class Overlaps:
 
     @property
     def diversity(self) -> float:
+        """The weighted mean 1 - IoU between two samples."""
         return float((self.among_samples * self.weights * self.weights[:, None]).sum())
 
     @property
     def similarity(self) -> float:
+        """The weighted mean IoU between a sample and a rater."""
         return float(1 - self.weights @ self.across.mean(axis=1))
 
     @property
     def ged(self) -> float:
-        return max(
-            2 * (1 - self.similarity) - self.diversity - float(self.among_raters.mean()), 0.0
-        )  # but for rounding
+        """The squared generalized energy distance. Rounding could take it below 0."""
+        return max(2 * (1 - self.similarity) - self.diversity - float(self.among_raters.mean()), 0.0)
 
     @property
     def hungarian_iou(self) -> float:

@@ -16,8 +16,7 @@ from ..data.channels import usual_channel_count
 from ..data.hounsfield import AIR_HU, looks_like_ct
 from ..data.label_set import LabelSet
 from ..errors import InputError
-from ..io.arrays import load_array
-from ..io.formats import format_of, read_file
+from ..io.formats import format_of, load_array, read_file
 from ..io.image import Image, from_array
 from ..system.workers import each_result
 from .grid import Grid, canonical_axes

@@ -1,7 +1,5 @@
 """What the machine offers."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import platform
@@ -21,9 +19,8 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether the device computes in bfloat16 itself. Where it is emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return (
-        device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
+    has_instructions = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return has_instructions and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def reduced_precision(device: torch.device, wanted: bool = True) -> torch.autocast:

@@ -1,7 +1,5 @@
 """Safe file names, atomic writes and folder locks."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

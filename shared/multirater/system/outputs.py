@@ -49,9 +49,9 @@ def _unchanged(folder: Path, files: Digests) -> set[str]:
     return {name for name, digest in digests.items() if digest and {digest, ANY_CONTENT} & set(files[name])}
 
 
-def written_in(folder: Path, but_by: Collection[str] = ()) -> set[Path]:
-    """The files in and below a folder that its record shows to be unchanged outputs, but for some commands'."""
-    records = [files for command, files in _read_record(folder).items() if command not in but_by]
+def written_in(folder: Path, except_commands: Collection[str] = ()) -> set[Path]:
+    """The files in and below a folder that its record shows to be unchanged outputs, except some commands'."""
+    records = [files for command, files in _read_record(folder).items() if command not in except_commands]
     return {folder / name for files in records for name in _unchanged(folder, files)}
 
 

@@ -1,7 +1,5 @@
 """Several processes on one job, as ``torchrun`` starts them. With one process, each function does the plain thing."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -59,7 +57,7 @@ def gather(item: Item) -> list[Item]:
 
 
 def by_first(function: Callable[..., Item], *arguments: Any) -> Item:
-    """Have the first process alone call a function. All get its result, or stop on its mistake or full disk."""
+    """Have the first process alone call a function. All get its result, or raise its `InputError` or `OSError`."""
     outcome = [None if rank() else attempt(lambda given: function(*given), arguments, OSError)]
     if count() > 1:
         distributed.broadcast_object_list(outcome)
@@ -70,5 +68,6 @@ def by_first(function: Callable[..., Item], *arguments: Any) -> Item:
 
 def copy_from_first(tensors: Sequence[torch.Tensor]) -> None:
     """Give the tensors the first process's values."""
-    for tensor in tensors if count() > 1 else ():
-        distributed.broadcast(tensor, 0)
+    if count() > 1:
+        for tensor in tensors:
+            distributed.broadcast(tensor, 0)

@@ -1,7 +1,5 @@
 """Working through many items on all cores, with a progress bar."""
 
-from __future__ import annotations
-
 import ctypes
 import multiprocessing
 import os
@@ -32,7 +30,7 @@ def cores() -> int:
     return int(os.environ.get("OMP_NUM_THREADS") or available)
 
 
-def ahead(pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], lead: int) -> Iterator[Result]:
+def _ahead(pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], lead: int) -> Iterator[Result]:
     """Results in order, with at most ``lead`` items under way beyond the one that the caller holds."""
     waiting: deque[Future[Result]] = deque()
     for item in items:
@@ -62,14 +60,14 @@ def _outcomes(function: Callable[[Item], Any], items: Sequence[Item], fork: bool
     if fork:
         workers = min(cores(), MOST_WORKERS)
         size = min(len(items) // (8 * workers) + 1, BATCH)
-        with ProcessPoolExecutor(
-            workers, multiprocessing.get_context("fork"), _start_worker, (function, items)
-        ) as pool:
-            for results in ahead(pool, _work, (slice(at, at + size) for at in range(0, len(items), size)), 2 * workers):
+        parts = (slice(start, start + size) for start in range(0, len(items), size))
+        context = multiprocessing.get_context("fork")
+        with ProcessPoolExecutor(workers, context, _start_worker, (function, items)) as pool:
+            for results in _ahead(pool, _work, parts, 2 * workers):
                 yield from results
     elif (workers := min(cores(), threads)) > 1:
         with ThreadPoolExecutor(workers) as threaded:
-            yield from ahead(threaded, partial(attempt, function), items, workers)
+            yield from _ahead(threaded, partial(attempt, function), items, workers)
     else:
         yield from (attempt(function, item) for item in items)
 
@@ -81,7 +79,7 @@ def attempts(
     fork_from: int | None = WORTH_PROCESSES,
     threads: int = 2,
 ) -> Generator[Result | InputError, None, None]:
-    """Each item's result or mistake, in order.
+    """Each item's result or `InputError`, in order.
 
     Args:
         fork_from: from this many items on, use a process per core. Many items are small ones, on which threads queue.

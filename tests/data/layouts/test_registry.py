@@ -11,7 +11,7 @@ from multirater.errors import InputError
 from multirater.system.outputs import OutputFolder
 
 
-def outline(cases):
+def summary(cases):
     return {case.name: [(mask.rater, mask.structure) for mask in case.annotations] for case in cases}
 
 
@@ -20,7 +20,7 @@ def test_case_folders_ignore_litter(tmp_path):
     touch(tmp_path, "b/image_t1.nii", "b/image_t2.nii", "b/ann/liver.nii", "__MACOSX/b/image.nii", ".DS_Store")
     touch(tmp_path, "b/image_t1.json", "b/Thumbs.db", "b/bob.hdr", "b/bob.img")
     cases = find_cases(tmp_path)
-    assert outline(cases) == {"b": [("bob", None), ("ann", "liver")], "é 1": [("007", None), ("7", None)]}
+    assert summary(cases) == {"b": [("bob", None), ("ann", "liver")], "é 1": [("007", None), ("7", None)]}
     assert cases[0].images == {"t1": tmp_path / "b/image_t1.nii", "t2": tmp_path / "b/image_t2.nii"}
     assert [case.skipped for case in cases] == [(), ()]
 
@@ -28,7 +28,7 @@ def test_case_folders_ignore_litter(tmp_path):
 def test_qubiq_names_and_split_folders(tmp_path):
     touch(tmp_path, "Training/c/image.nii.gz", "Training/c/task02_seg01.nii.gz", "Validation/c/image.nii.gz")
     cases = find_cases(tmp_path)
-    assert outline(cases) == {"Training/c": [("seg01", "task02")], "Validation/c": []}
+    assert summary(cases) == {"Training/c": [("seg01", "task02")], "Validation/c": []}
     assert [case.split for case in cases] == ["train", "val"]
 
 
@@ -48,20 +48,20 @@ def test_both_lidc_layouts_are_anonymous_and_know_their_patients(tmp_path):
 def test_loose_images_keep_their_relative_paths(tmp_path):
     touch(tmp_path, "image_1.png", "image_2.png", "x/scan.v2.nii.gz")
     (tmp_path / "x" / "loop").symlink_to(tmp_path)
-    assert list(outline(find_cases(tmp_path, channels=1))) == ["image_1", "image_2", "x/scan.v2"]
-    assert list(outline(find_cases(tmp_path / "x/scan.v2.nii.gz"))) == ["scan.v2"]
+    assert list(summary(find_cases(tmp_path, channels=1))) == ["image_1", "image_2", "x/scan.v2"]
+    assert list(summary(find_cases(tmp_path / "x/scan.v2.nii.gz"))) == ["scan.v2"]
 
 
 def test_only_unchanged_outputs_are_not_taken_for_raters(tmp_path):
     touch(tmp_path, "c/image.nii", "c/probability.nii")
     OutputFolder(tmp_path, "infer").for_case("c").publish({"rater_1.nii": b"ours", "rater_2.nii": b"ours"})
     (tmp_path / "c/rater_2.nii").write_bytes(b"corrected")
-    assert outline(find_cases(tmp_path)) == {"c": [("probability", None), ("rater_2", None)]}
+    assert summary(find_cases(tmp_path)) == {"c": [("probability", None), ("rater_2", None)]}
 
 
 def test_simulated_cases_are_data(tmp_path):
     OutputFolder(tmp_path, "simulate").for_case("c").publish({"image.nii": b"", "eroded.nii": b""})
-    assert outline(find_cases(tmp_path)) == {"c": [("eroded", None)]}
+    assert summary(find_cases(tmp_path)) == {"c": [("eroded", None)]}
 
 
 def test_outputs_do_not_go_among_masks(tmp_path):
@@ -104,7 +104,7 @@ def test_datalists(tmp_path):
     training[0]["patient_id"] = 7
     (tmp_path / "d.json").write_text(json.dumps({"name": "x", "training": training, "test": ["c.nii"]}))
     cases = find_cases(tmp_path / "d.json")
-    assert outline(cases) == {"a": [("ann", None)], "b": [("rater1", None), ("rater2", None)], "c": []}
+    assert summary(cases) == {"a": [("ann", None)], "b": [("rater1", None), ("rater2", None)], "c": []}
     assert [(case.patient, case.split) for case in cases] == [("7", "train"), ("b", "train"), ("c", "test")]
 
 

@@ -1,7 +1,5 @@
 """The columns that any table may use to give a case's patient and split."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
@@ -17,7 +15,9 @@ PEOPLE = ("patient", "subject", "participant", "subj")
 PATIENT = (*PEOPLE, *(who + end for who in (*PEOPLE, "pat", "pt") for end in ENDINGS), "pid", "mrn")
 FLAG = re.compile(r"(?:is|in)?(train|training|validation|test|testing|h[oe]ldout)(?:set)?|(?:is|in)(val)")
 SPLIT = ("split", "subset", "partition", "datasplit", "splitname")
-YES, NO = ("1", "1.0", "true", "yes", "y", "x"), ("0", "0.0", "false", "no", "n", "")
+PRECEDENCE = ("", "train", "test", "val")  # where columns differ, the last counts
+YES = ("1", "1.0", "true", "yes", "y", "x")
+NO = ("0", "0.0", "false", "no", "n", "")
 
 
 def _are_classes(table: Table, named: Mapping[str, str | None]) -> bool:
@@ -33,7 +33,8 @@ def _splits(table: Table, taken: Collection[int | None]) -> tuple[list[int], lis
     columns, splits = [], [""] * len(table.rows)
     for column, name in enumerate(map(squeezed_name, table.header)):
         cells = table.cells(column)
-        if column in taken or (len(distinct := set(cells)) > 20 and name not in SPLIT):
+        distinct = set(cells)
+        if column in taken or (len(distinct) > 20 and name not in SPLIT):
             continue
         named = {cell: split_named(cell) for cell in distinct if cell}
         flag = FLAG.fullmatch(name)
@@ -49,9 +50,7 @@ def _splits(table: Table, taken: Collection[int | None]) -> tuple[list[int], lis
         else:
             continue
         columns.append(column)
-        splits = [
-            max(old, new, key=("", "train", "test", "val").index) for old, new in zip(splits, stated, strict=True)
-        ]
+        splits = [max(pair, key=PRECEDENCE.index) for pair in zip(splits, stated, strict=True)]
     return columns, splits
 
 

@@ -1,7 +1,5 @@
 """A folder per case: ``image`` or ``image_<channel>``, beside ``<rater>`` files or ``<rater>/<structure>`` folders."""
 
-from __future__ import annotations
-
 import re
 
 from ...errors import InputError, listed
@@ -22,7 +20,7 @@ def _is_volume(folder: Folder) -> bool:
     """Whether a folder's files are the slices of one image or mask."""
     if files := folder.dicom_files:
         try:
-            return not dicom.is_segmentation(dicom.read_dataset(files[0]))
+            return not dicom.segmentation_kind(dicom.read_dataset(files[0]))
         except InputError:
             return True  # reading the case raises it again
     return len(folder.files) > 1 and all(NUMBERED.fullmatch(s) and format_of(p) == "picture" for s, p in folder.files)

@@ -1,7 +1,5 @@
 """MONAI's lists of dictionaries with an ``image`` and a ``label``, in a JSON file or in a config."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from dataclasses import replace

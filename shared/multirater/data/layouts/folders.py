@@ -47,10 +47,11 @@ class Folder:
         parts: tuple[str, ...] = (),
         outputs: frozenset[Path] = frozenset(),
     ) -> Folder:
+        """List a folder, in natural order. ``outputs`` are the recorded files of the folders above it."""
         with os.scandir(path) as listing:
             entries = sorted(listing, key=lambda entry: natural_key(entry.name))
         if any(entry.name == RECORD for entry in entries):
-            outputs |= written_in(path, but_by=MAKE_DATA)
+            outputs |= written_in(path, except_commands=MAKE_DATA)
         entries = [entry for entry in entries if not entry.name.startswith((".", "__MACOSX", "~$"))]
         folders = [entry.name for entry in entries if os.path.isdir(entry)]  # noqa: PTH112
         names = {entry.name for entry in entries}.difference(folders)

@@ -3,8 +3,6 @@
 Where names do not settle it, agreement does. Raters agree on a real class, and with a real rater, beyond chance.
 """
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -91,12 +89,15 @@ def _is_counter(texts: Sequence[str]) -> bool:
 
 def check_rater_columns(cells: Sequence[Cell], path: Path) -> None:
     """Refuse a column of a wide table that is more likely a counter, an age or a remark than a rater."""
-    columns, items, users = defaultdict(list), defaultdict(Counter), defaultdict(set)  # type: ignore[var-annotated]
+    columns = defaultdict(list)
+    items: dict[str, Counter] = defaultdict(Counter)
+    users = defaultdict(set)
     for image, rater, text in cells:
         columns[rater].append((image, text))
         items[image][text] += 1
         users[text].add(rater)
-    totals, any_shared = Counter(text for *_, text in cells), any(len(raters) > 1 for raters in users.values())
+    totals = Counter(text for *_, text in cells)
+    any_shared = any(len(raters) > 1 for raters in users.values())
     for rater, column in columns.items() if len(columns) > 1 else ():
         texts = [text for _, text in column]
         foreign = [text for text in texts if len(users[text]) == 1]

@@ -1,7 +1,5 @@
 """A studies folder of MONAI Label: images, ``labels/<tag>/``, and an index that says what each label value means."""
 
-from __future__ import annotations
-
 import json
 from functools import lru_cache
 from pathlib import Path
@@ -41,13 +39,10 @@ def find(folder: Folder) -> list[Case]:
         return []
     labels = folder.sub("labels") if "labels" in folder.folders else None
     tags = {tag: dict(labels.sub(tag).files) for tag in labels.folders} if labels else {}
+    rater_tags = [tag for tag in tags if tag.startswith(RATER_TAG)]
     cases = []
     for stem, path in folder.files:
-        masks = {
-            unquote(t.removeprefix(RATER_TAG)): m[stem]
-            for t, m in tags.items()
-            if t.startswith(RATER_TAG) and stem in m
-        }
+        masks = {unquote(tag.removeprefix(RATER_TAG)): tags[tag][stem] for tag in rater_tags if stem in tags[tag]}
         if not masks and stem in tags.get(FINAL_TAG, {}):
             masks = {UNNAMED_RATER: tags[FINAL_TAG][stem]}
         annotations = tuple(Annotation(rater, mask, value_names=value_names(mask)) for rater, mask in masks.items())

@@ -1,7 +1,5 @@
 """Class labels in a long table (a row per label) or a wide one (a column per rater)."""
 
-from __future__ import annotations
-
 import logging
 import re
 import unicodedata
@@ -78,7 +76,8 @@ def _rater_columns(table: Table, taken: Collection[int | None], chosen: Iterable
 def read(table: Table, settings: DataSettings) -> LabelSet:
     """The order of the rows changes nothing. If a rater labelled an image twice, both labels count."""
     image, rater, label, truth = columns = [table.column(*names) for names in (IMAGE, RATER, LABEL, TRUTH)]
-    names, tidy = required_cells(table, image), cache(class_name)
+    names = required_cells(table, image)
+    tidy = cache(class_name)
     described, facts = case_columns(table, columns)
     facts["truth"] = list(map(tidy, table.cells(truth)))
     is_wide = rater is None or label is None
@@ -102,7 +101,8 @@ def read(table: Table, settings: DataSettings) -> LabelSet:
             f"and keep raters x classes x classes within {MAX_ENTRIES:,}."
         )
     gaps |= {text for text in set(facts["truth"]) - classes if text.lower() in NOT_AVAILABLE}
-    annotations, annotation = defaultdict(list), cache(lambda who, text: Annotation(who, label=text))
+    annotations = defaultdict(list)
+    annotation = cache(lambda who, text: Annotation(who, label=text))
     for name, who, text in sorted(cells):
         annotations[name].append(annotation(who, text))
     cases = [

@@ -1,7 +1,5 @@
 """The two public exports of LIDC-IDRI as slices. Their readers are anonymous."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 
@@ -19,11 +17,13 @@ def find_slices(folder: Folder) -> list[Case]:
     slices = folder.sub("images").files if "images" in folder.folders else []
     if not slices or not all(SLICE.fullmatch(stem) for stem, _ in slices):
         return []
-    patient, raters = folder.path.parent.name, list(filter(MASKS.fullmatch, folder.folders))
+    patient = folder.path.parent.name
+    raters = list(filter(MASKS.fullmatch, folder.folders))
     if folder.spatial_dims == 3:
         stacks = tuple(Annotation(rater, folder.path / rater, STRUCTURE) for rater in raters)
         return [Case(folder.name(), {UNNAMED: folder.path / "images"}, stacks, patient, folder.split, True)]
-    masks, unread, split = defaultdict(list), defaultdict(list), folder.split
+    masks, unread = defaultdict(list), defaultdict(list)
+    split = folder.split
     for rater in raters:
         subfolder = folder.sub(rater)
         for stem, path in subfolder.files:
@@ -40,7 +40,9 @@ def find_crops(folder: Folder) -> list[Case]:
     """DeepMind's ``images/<patient>/<name>`` and ``gt/<patient>/<name>_lK``."""
     if not {"images", "gt"} <= set(folder.folders):
         return []
-    masks, images, labels, split = defaultdict(list), folder.sub("images"), folder.sub("gt"), folder.split
+    images, labels = folder.sub("images"), folder.sub("gt")
+    masks = defaultdict(list)
+    split = folder.split
     for patient in labels.folders:
         for stem, path in labels.sub(patient).files:
             if match := CROP_MASK.fullmatch(stem):

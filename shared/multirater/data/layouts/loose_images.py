@@ -1,7 +1,5 @@
 """Images with no masks, each a file or a DICOM series."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,12 +17,12 @@ def _series(folder: Folder) -> Iterator[tuple[str, Path]]:
     except InputError:  # it is raised again when the case is read, so that other cases go on
         yield folder.name(), folder.path
         return
-    numbers = [str(series.headers[0].get("SeriesNumber")) for series in volumes]
+    numbers = [str(series[0].get("SeriesNumber")) for series in volumes]
     for series, number in zip(volumes, numbers, strict=True):
-        first = series.paths[0]
-        if len(series.paths) > 1 and len(volumes) == 1:
+        first = Path(series[0].filename)
+        if len(series) > 1 and len(volumes) == 1:
             yield folder.name(), first
-        elif len(series.paths) > 1 and numbers.count(number) == 1:
+        elif len(series) > 1 and numbers.count(number) == 1:
             yield folder.name(f"series{number}"), first
         else:
             yield folder.name(image_stem(first.name)), first

@@ -1,10 +1,9 @@
 """A table with a row per mask. Paths count from the table's own folder."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from pathlib import Path
 
+from ...errors import InputError, listed
 from ...io.tables import Table, locate
 from ..cases import Annotation, Case
 from ..channels import by_channel
@@ -14,21 +13,18 @@ COLUMNS = ("case", "image", "rater", "mask")
 STRUCTURE = ("structure", "structurename", "organ", "roi", "roiname")
 
 
-def is_manifest(table: Table) -> bool:
-    """Whether a table lists masks, rather than class labels."""
-    return table.column("mask") is not None
-
-
 def read(table: Table) -> list[Case]:
     """A row with no mask lists its image alone."""
+    if missing := [name for name in COLUMNS if table.column(name) is None]:
+        raise InputError(f"{table.path} lacks the column {listed(missing)}. Give it the columns {listed(COLUMNS)}.")
     case, image, rater, mask = columns = [table.column(name) for name in COLUMNS]
-    names, files, structure = required_cells(table, case), table.cells(mask), table.column(*STRUCTURE)
+    names, files = required_cells(table, case), table.cells(mask)
+    structure = table.column(*STRUCTURE)
     facts = case_columns(table, [*columns, structure])[1]
     facts["image"] = [str(locate(table.path, cell)) for cell in required_cells(table, image)]
     annotations = defaultdict(list)
-    for name, who, file, shown in zip(
-        names, rater_cells(table, rater, files), files, table.cells(structure), strict=True
-    ):
+    raters = rater_cells(table, rater, files)
+    for name, who, file, shown in zip(names, raters, files, table.cells(structure), strict=True):
         if file:
             annotations[name].append(Annotation(who, locate(table.path, file), shown or None))
     return [

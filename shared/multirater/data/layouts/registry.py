@@ -1,9 +1,7 @@
 """Finding the cases in a folder or a listing, whichever layout it has."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...errors import InputError, listed
@@ -18,17 +16,12 @@ from ..settings import DataSettings
 from . import case_folders, datalist, label_studies, label_table, lidc, loose_images, manifest
 from .folders import Folder
 
-FOLDER_LAYOUTS: dict[str, Callable[[Folder], list[Case]]] = {
-    "label_studies": label_studies.find,
-    "case_folders": case_folders.find,
-    "lidc_slices": lidc.find_slices,
-    "lidc_crops": lidc.find_crops,
-}
+FOLDER_LAYOUTS = (label_studies.find, case_folders.find, lidc.find_slices, lidc.find_crops)
 """Each gives the cases in and below a folder of its layout, and none for any other. The first that fits counts."""
 
 
 def _walk(folder: Folder, above: frozenset[Path]) -> Iterator[Case]:
-    for find in FOLDER_LAYOUTS.values():
+    for find in FOLDER_LAYOUTS:
         if cases := find(folder):
             yield from cases
             return
@@ -44,11 +37,7 @@ def _from_file(path: Path, settings: DataSettings) -> list[Case] | LabelSet:
     if path.suffix.lower() == ".json":
         return datalist.read(path)
     table = tables.read_table(path, label_table.header_rank, label_table.COLUMNS)
-    if not manifest.is_manifest(table):
-        return label_table.read(table, settings)
-    if missing := [name for name in manifest.COLUMNS if table.column(name) is None]:
-        raise InputError(f"{path} lacks the column {listed(missing)}. Give it the columns {listed(manifest.COLUMNS)}.")
-    return manifest.read(table)
+    return label_table.read(table, settings) if table.column("mask") is None else manifest.read(table)
 
 
 def find_data(
@@ -65,10 +54,9 @@ def find_data(
     source = Path(os.path.normpath(source.absolute()))  # a link keeps its own name
     if not source.exists():
         raise InputError(f"{source} does not exist. Give a folder, a table or an image.")
+    data: list[Case] | LabelSet
     if source.is_dir():
-        data: list[Case] | LabelSet = list(
-            _walk(Folder.read(source, spatial_dims, channels), frozenset([source.resolve()]))
-        )
+        data = list(_walk(Folder.read(source, spatial_dims, channels), frozenset([source.resolve()])))
     else:
         data = _from_file(source, settings or DataSettings())
     if not data:
@@ -80,7 +68,8 @@ def find_cases(
     source: Path, settings: DataSettings | None = None, spatial_dims: int = 2, channels: int | None = None
 ) -> list[Case]:
     """`find_data`, for work on masks."""
-    if isinstance(data := find_data(source, settings, spatial_dims, channels), LabelSet):
+    data = find_data(source, settings, spatial_dims, channels)
+    if isinstance(data, LabelSet):
         raise InputError(f"{source} has class labels and no column called mask. Use a bundle for classes, or add it.")
     return data
 
@@ -95,7 +84,8 @@ def find_labels(source: Path, settings: DataSettings | None = None) -> LabelSet:
                 "Give the table itself or, for masks, start from omba_unet_qubiq (2D) or omba_unet_liver3d (3D)."
             )
         source = files[0]
-    if not isinstance(data := find_data(source, settings), LabelSet):
+    data = find_data(source, settings)
+    if not isinstance(data, LabelSet):
         raise InputError(f"{source} is no table of class labels. Give one with the columns image, rater and label.")
     return data
 
