@@ -35,9 +35,8 @@ class VoteLoss:
     def __call__(self, output: Tensors, batch: Tensors) -> Tensor:
         shares = _vote_shares(output, batch)
         majority = (shares == shares.amax(dim=1, keepdim=True)).float()
-        return _cross_entropy(
-            output, output["probabilities"].lerp(majority / majority.sum(dim=1, keepdim=True), self.beta)
-        )
+        majority /= majority.sum(dim=1, keepdim=True)
+        return _cross_entropy(output, output["probabilities"].lerp(majority, self.beta))
 
 
 class DoctorNet(ConfusionClassifier):

@@ -1,7 +1,5 @@
 """MNIST's four idx files, and simulated annotators for them, among them the four of Tanno's talk."""
 
-from __future__ import annotations
-
 import gzip
 import hashlib
 import io
@@ -45,19 +43,14 @@ def fetch(folder: Path, mirror: str = MIRROR) -> None:
         except OSError as error:
             raise InputError(f"{mirror}/{name} cannot be fetched ({error}). Put the file in {folder}.") from error
         with reading(f"{mirror}/{name}"), gzip.open(io.BytesIO(content)) as file:
-            found = hashlib.sha256(file.read(2**26)).hexdigest()
-        if found != expected:
-            raise InputError(f"{mirror}/{name} has the SHA-256 {found}, not {expected}. Put a true copy in {folder}.")
+            digest = hashlib.sha256(file.read(2**26)).hexdigest()
+        if digest != expected:
+            raise InputError(f"{mirror}/{name} has the SHA-256 {digest}, not {expected}. Put a true copy in {folder}.")
         write_atomically(folder / name, content)
 
 
 def _file(folder: Path, start: str) -> Path | None:
     return next((path for path in sorted(folder.glob(f"{start}[-.]idx?-ubyte*")) if path.is_file()), None)
-
-
-def holds_mnist(folder: Path) -> bool:
-    """Whether a folder has idx images."""
-    return any(_file(folder, f"{prefix}-images") for prefix in PREFIXES.values())
 
 
 def _read(folder: Path, start: str) -> np.ndarray:
@@ -78,13 +71,11 @@ def read_mnist(folder: Path, split: str) -> list[Case]:
     if images.ndim != 3 or labels.shape != images.shape[:1]:
         raise InputError(f"{folder} has labels of shape {labels.shape} for images of {images.shape}. Fetch both again.")
     source = {UNNAMED: folder}
-    digits = zip(images.swapaxes(1, 2), labels.tolist(), strict=True)
-    return [
-        Case(str(k), source, split=split, truth=str(label), array=pixels) for k, (pixels, label) in enumerate(digits)
-    ]
+    digits = enumerate(zip(images.swapaxes(1, 2), labels.tolist(), strict=True))
+    return [Case(str(k), source, split=split, truth=str(label), array=pixels) for k, (pixels, label) in digits]
 
 
-def _turning(changes: dict[int, int]) -> np.ndarray:
+def _relabelling(changes: dict[int, int]) -> np.ndarray:
     return np.eye(DIGITS)[[changes.get(digit, digit) for digit in range(DIGITS)]]
 
 
@@ -92,9 +83,9 @@ def _talk() -> dict[str, np.ndarray]:
     same = np.eye(DIGITS)
     return {
         "alice": 0.7 * same + 0.3 * (1 - same) / (DIGITS - 1),
-        "andy": (same + 2 * _turning({1: 7, 2: 3, 3: 2, 6: 9, 7: 9, 9: 8})) / 3,
+        "andy": (same + 2 * _relabelling({1: 7, 2: 3, 3: 2, 6: 9, 7: 9, 9: 8})) / 3,
         "carl": same / 2 + (np.roll(same, 1, axis=1) + np.roll(same, -1, axis=1)) / 4,
-        "frank": _turning({0: 5, 5: 0} | {digit: 10 - digit for digit in (1, 2, 3, 4, 6, 7, 8, 9)}),
+        "frank": _relabelling({0: 5, 5: 0} | {digit: 10 - digit for digit in (1, 2, 3, 4, 6, 7, 8, 9)}),
     }
 
 
@@ -108,11 +99,11 @@ class Crowd:
     """Annotators who label digits by fixed confusion matrices.
 
     Attributes:
-        annotators: ``talk``; five ``flippers``, who are right with the chance ``skill`` and otherwise say the next
-            digit; or five ``hammer_spammers``, who know the digit with that chance and otherwise guess.
+        annotators: ``talk``; five ``flippers``, who are right with the probability ``skill`` and otherwise give the
+            next digit; or five ``hammer_spammers``, who know the digit with that probability and otherwise guess.
         labels: ``all`` annotators label each image, or ``one`` at random.
         images: use only the first so many.
-        trusted: one more annotator labels so many images rightly.
+        trusted: one more annotator labels so many images correctly.
         noise: each image is `corrupted` by one of these shares.
     """
 
@@ -125,7 +116,7 @@ class Crowd:
     seed: int = 0
 
     def matrices(self) -> dict[str, np.ndarray]:
-        """Each annotator's ``(true, said)`` matrix."""
+        """Each annotator's ``(true, observed)`` matrix."""
         same = np.eye(DIGITS)
         errors = {"flippers": np.roll(same, 1, axis=1), "hammer_spammers": np.full_like(same, 1 / DIGITS)}
         if self.annotators not in ("talk", *errors) or self.labels not in ("all", "one") or not 0 <= self.skill <= 1:
@@ -140,23 +131,26 @@ class Crowd:
 
     def label(self, digits: Sequence[Case]) -> LabelSet:
         """The annotators' votes. The items come back without their truth."""
-        rng, matrices, digits = np.random.default_rng(self.seed), self.matrices(), digits[: self.images]
+        rng = np.random.default_rng(self.seed)
+        matrices = self.matrices()
+        digits = digits[: self.images]
         truth = np.array([int(str(digit.truth)) for digit in digits])
-        said = np.array(
-            [(own.cumsum(axis=1)[truth, :-1] <= rng.random((len(truth), 1))).sum(axis=1) for own in matrices.values()]
-        )
-        asked = np.ones(said.shape, bool)
+        bounds = [matrix.cumsum(axis=1)[truth, :-1] for matrix in matrices.values()]
+        observed = np.array([(bound <= rng.random((len(truth), 1))).sum(axis=1) for bound in bounds])
+        asked = np.ones(observed.shape, bool)
         if self.labels == "one":
-            asked = np.arange(len(said))[:, None] == rng.integers(len(said), size=len(truth))
+            asked = np.arange(len(observed))[:, None] == rng.integers(len(observed), size=len(truth))
         if self.trusted:
-            said, asked = np.vstack([said, truth]), np.vstack([asked, np.arange(len(truth)) < self.trusted])
-        raters, classes = [*matrices, TRUSTED][: len(said)], list(map(str, range(DIGITS)))
+            observed = np.vstack([observed, truth])
+            asked = np.vstack([asked, np.arange(len(truth)) < self.trusted])
+        raters = [*matrices, TRUSTED][: len(observed)]
+        classes = list(map(str, range(DIGITS)))
         options = np.array([[Annotation(rater, label=name) for name in classes] for rater in raters])
-        given = options[np.arange(len(raters)), said.T]
+        given = options[np.arange(len(raters)), observed.T]
         cases = []
-        for digit, opinions, was_asked in zip(digits, given, asked.T, strict=True):
+        for digit, annotations, was_asked in zip(digits, given, asked.T, strict=True):
             pixels = corrupted(np.asarray(digit.array), rng.choice(self.noise), rng) if self.noise else digit.array
-            cases.append(Case(digit.name, digit.images, tuple(opinions[was_asked]), split=digit.split, array=pixels))
+            cases.append(Case(digit.name, digit.images, tuple(annotations[was_asked]), split=digit.split, array=pixels))
         return LabelSet(cases, raters, classes)
 
 
@@ -169,7 +163,7 @@ def read(dataset: Path, split: str | None, download: bool = False, crowd: Mappin
     """
     if download:
         processes.by_first(fetch, dataset)
-    if not (dataset.is_dir() and holds_mnist(dataset)):
+    if not dataset.is_dir() or not any(_file(dataset, f"{prefix}-images") for prefix in PREFIXES.values()):
         return None
     if split is None:
         return Crowd(**(crowd or {})).label(read_mnist(dataset, "train"))

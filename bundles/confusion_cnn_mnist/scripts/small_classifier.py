@@ -16,9 +16,8 @@ class ImageFeatures(nn.Module):
         self.divisor = 2 ** (len(channels) - 1)
 
     def forward(self, image: Tensor) -> Tensor:
-        return (
-            self.encoder(pad_to_multiple(image, [self.divisor] * (image.dim() - 2)))[-1][0].flatten(1, -2).mean(dim=1)
-        )
+        levels = self.encoder(pad_to_multiple(image, [self.divisor] * (image.dim() - 2)))
+        return levels[-1][0].flatten(1, -2).mean(dim=1)
 
 
 class SmallClassifier(nn.Module):
@@ -59,5 +58,6 @@ class PaperCNN(nn.Sequential):
         layers: list[nn.Module] = []
         for before, after, pooled in ((in_channels, 32, False), (32, 32, True), (32, 64, False), (64, 64, True)):
             layers += [nn.Conv2d(before, after, 3, padding=1), nn.BatchNorm2d(after), nn.ReLU()]
-            layers += [nn.MaxPool2d(2)] * pooled
+            if pooled:
+                layers.append(nn.MaxPool2d(2))
         super().__init__(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, out_channels))

@@ -1,7 +1,5 @@
 """Augmentations for lesions within an organ."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 
@@ -32,22 +30,22 @@ def graft(batch: dict[str, Tensor], share: float, plan: Plan) -> dict[str, Tenso
     organs, lesions = masks[:, 0].amin(dim=1), masks[:, -1].amax(dim=1)
     for host in range(len(image)):
         donor = (host + 1) % len(image)
-        if (
-            torch.rand(()) >= share
-            or not present[[host, donor]].all()
-            or (batch["rater"][host] != batch["rater"][donor]).any()
-        ):
+        same_raters = present[[host, donor]].all() and (batch["rater"][host] == batch["rater"][donor]).all()
+        if torch.rand(()) >= share or not same_raters:
             continue
         source, target = foreground_voxel(masks[donor, -1:]), foreground_voxel(masks[host, :1])
         if source is None or target is None:
             continue
         level, donor_level = (_healthy(image[k], organs[k], lesions[k]) for k in (host, donor))
         shifts = list(zip((target - source).tolist(), image.shape[2:], strict=True))
-        to = [slice(max(shift, 0), size + min(shift, 0)) for shift, size in shifts]
-        of = [slice(max(-shift, 0), size - max(shift, 0)) for shift, size in shifts]
-        tissue = level + (cut(image[donor], of) - donor_level) * (1 + (torch.rand(()).item() * 2 - 1) / 3)
-        cut(images[host], to).lerp_(tissue, cut(lesions[donor] * organs[donor], of) * cut(organs[host], to))
-        cut(labels[host, -1], to).clamp_(min=cut(masks[donor, -1], of).minimum(cut(masks[host, 0], to)))
+        host_box = [slice(max(shift, 0), size + min(shift, 0)) for shift, size in shifts]
+        donor_box = [slice(max(-shift, 0), size - max(shift, 0)) for shift, size in shifts]
+        gain = 1 + (torch.rand(()).item() * 2 - 1) / 3
+        tissue = level + (cut(image[donor], donor_box) - donor_level) * gain
+        weight = cut(lesions[donor] * organs[donor], donor_box) * cut(organs[host], host_box)
+        cut(images[host], host_box).lerp_(tissue, weight)
+        grafted = cut(masks[donor, -1], donor_box).minimum(cut(masks[host, 0], host_box))
+        cut(labels[host, -1], host_box).clamp_(min=grafted)
     return batch | {"image": images, "label": labels}
 
 
@@ -55,7 +53,8 @@ def shade(batch: dict[str, Tensor], share: float) -> dict[str, Tensor]:
     """Darken or brighten the first structure alone in a share of the images, as fat or a contrast agent does."""
     if not share:
         return batch
-    image, (low, high) = batch["image"], SHADES
+    image = batch["image"]
+    low, high = SHADES
     amounts = (torch.rand(len(image)) * (high - low) + low) * (torch.rand(len(image)) < share)
     organs = batch["label"][:, 0].sum(dim=1, keepdim=True)
     amounts = amounts.to(image.device) / batch["present"][:, 0].sum(dim=1).clamp(min=1)

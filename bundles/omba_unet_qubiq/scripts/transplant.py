@@ -1,7 +1,5 @@
 """An augmentation for very small data sets, such as the kidneys' thirteen slices."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -10,7 +8,7 @@ SHIFT = 0.1
 
 
 def _spread(region: Tensor, size: int) -> Tensor:
-    """The mean over a box round each voxel."""
+    """The mean over a box around each voxel."""
     return (F.avg_pool2d if region.dim() == 3 else F.avg_pool3d)(region, size, stride=1, padding=size // 2)
 
 

@@ -1,7 +1,5 @@
 """PHiSeg (Baumgartner et al. 2019): a hierarchy of latent maps, each conditioned on the coarser sample."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -130,13 +128,15 @@ class PHiSeg(Segmenter):
 
     def forward_train(self, batch: Any) -> Any:
         image, chosen = batch["image"], one_rater(batch)
-        unseen, seen = self.encode(image), self.posterior_encoder(torch.cat([image, chosen["target"][:, :, 0]], dim=1))
+        prior_levels = self.encode(image)
+        posterior_levels = self.posterior_encoder(torch.cat([image, chosen["target"][:, :, 0]], dim=1))
         samples: list[Tensor] = []
         kl = image.new_zeros(())
         for prior, posterior in zip(self.priors, self.posteriors, strict=True):
             coarser = samples[-1] if samples else None
-            mean, scale = posterior(seen.pop(), coarser)
-            kl = 4 * kl + gaussian_kl(mean, scale, *prior(unseen.pop(), coarser)).sum()  # level l weighs 4^l
+            mean, scale = posterior(posterior_levels.pop(), coarser)
+            prior_moments = prior(prior_levels.pop(), coarser)
+            kl = 4 * kl + gaussian_kl(mean, scale, *prior_moments).sum()  # level l weighs 4^l
             samples.append(mean + scale * torch.randn_like(scale))
         logits = stack_heads(self._partial_sums(samples), self.structures)[0]
         return chosen | {"logits": logits, "kl": kl / len(image)}

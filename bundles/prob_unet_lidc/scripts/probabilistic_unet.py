@@ -1,7 +1,5 @@
 """The Probabilistic U-Net (Kohl et al. 2018), and the evidence lower bound that it and PHiSeg train on."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,8 +16,8 @@ LOG_SCALE_BOUND = 7.0
 def one_rater(batch: dict[str, Tensor]) -> dict[str, Tensor]:
     """The ``target`` masks of one rater per image, chosen at random among those who labelled it, and their flags."""
     label, present = batch["label"], batch["present"]
-    lots = present.any(dim=1) * (1 + torch.rand(present.shape[::2], device=present.device))
-    images, raters = torch.arange(len(lots)), lots.argmax(dim=1)
+    priorities = present.any(dim=1) * (1 + torch.rand(present.shape[::2], device=present.device))
+    images, raters = torch.arange(len(priorities)), priorities.argmax(dim=1)
     return {"target": (label[images, :, raters, None] >= 0.5).float(), "present": present[images, :, raters, None]}
 
 

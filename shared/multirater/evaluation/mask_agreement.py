@@ -1,7 +1,5 @@
 """How raters' masks of one structure agree: in a case, and over a data set."""
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,10 +17,11 @@ from ..fusion.patterns import Patterns
 from ..io.names import natural_key
 from ..metrics.agreement import surface, surface_distances
 from ..metrics.intervals import ratio_intervals
+from .scores import dice_from_counts
 
 
 @dataclass(frozen=True, eq=False)
-class Compared:
+class CaseAgreement:
     """One structure in one case.
 
     Attributes:
@@ -39,6 +38,7 @@ class Compared:
 
     @property
     def volumes(self) -> np.ndarray:
+        """The voxels of each rater's mask."""
         return self.counts @ self.patterns
 
     @property
@@ -48,58 +48,57 @@ class Compared:
 
     @property
     def means(self) -> list[float]:
-        """Of each figure over the pairs."""
+        """The mean of each metric over the pairs."""
         return means(list(self.pairs.values()))
 
 
-def means(figures: Sequence[Sequence[float]]) -> list[float]:
+def means(rows: Sequence[Sequence[float]]) -> list[float]:
     """Each of three columns' mean over its known values; NaN if there are none."""
-    table = np.array(figures, float).reshape(-1, 3)
-    return [float(own[~np.isnan(own)].mean()) if not np.isnan(own).all() else np.nan for own in table.T]
+    table = np.array(rows, float).reshape(-1, 3)
+    return [float(column[~np.isnan(column)].mean()) if not np.isnan(column).all() else np.nan for column in table.T]
 
 
-def compare(case: CaseFingerprint, structures: Structures) -> list[Compared]:
+def compare(case: CaseFingerprint, structures: Structures) -> list[CaseAgreement]:
     """Each structure of which the case has masks."""
     spacing = case.image.spacing.tolist()
-    axes, found = [axis for axis, size in enumerate(case.image.shape) if size > 1], []
+    axes = [axis for axis, size in enumerate(case.image.shape) if size > 1]
+    agreements = []
     for name in structures:
         if not (masks := rater_masks(case.labels, structures, name, case.box)):
             continue
-        patterns, raters = Patterns.from_maps(list(masks.values()), 2, int(np.prod(case.image.shape))), list(masks)
+        raters = list(masks)
+        patterns = Patterns.from_maps(list(masks.values()), 2, int(np.prod(case.image.shape)))
         shared = patterns.labels.T * patterns.counts @ patterns.labels
-        surfaces, pairs = [surface(mask[patterns.box], spacing, axes) for mask in masks.values()], {}
+        surfaces = [surface(mask[patterns.box], spacing, axes) for mask in masks.values()]
+        pairs = {}
         for a, b in itertools.combinations(range(len(raters)), 2):
-            dice = 2 * shared[a, b] / total if (total := shared[a, a] + shared[b, b]) else 1.0
+            dice = dice_from_counts(shared[a, b], shared[a, a] + shared[b, b])
             pairs[raters[a], raters[b]] = (float(dice), *surface_distances(surfaces[a], surfaces[b]))
-        found.append(Compared(case.case, name, raters, patterns.labels.astype(bool), patterns.counts, pairs))
-    return found
+        agreements.append(CaseAgreement(case.case, name, raters, patterns.labels.astype(bool), patterns.counts, pairs))
+    return agreements
 
 
-def by_pair(cases: Sequence[Compared]) -> dict[tuple[str, str], list[tuple[float, float, float]]]:
-    """Each pair's figures in every case that both labelled."""
-    found = defaultdict(list)
-    for pair, figures in (item for case in cases for item in case.pairs.items()):
-        found[pair].append(figures)
-    return dict(sorted(found.items(), key=lambda item: list(map(natural_key, item[0]))))
+def by_pair(cases: Sequence[CaseAgreement]) -> dict[tuple[str, str], list[tuple[float, float, float]]]:
+    """Each pair's metrics in every case that both labelled."""
+    pairs = defaultdict(list)
+    for pair, metrics in (item for case in cases for item in case.pairs.items()):
+        pairs[pair].append(metrics)
+    return dict(sorted(pairs.items(), key=lambda item: list(map(natural_key, item[0]))))
 
 
-def _truth(cases: Sequence[Compared], raters: list[str]) -> list[np.ndarray]:
-    """Per case, each pattern's chance of being inside, from one STAPLE over all cases."""
+def _truth(cases: Sequence[CaseAgreement], raters: list[str]) -> list[np.ndarray]:
+    """Per case, each pattern's probability of being foreground, from one STAPLE over all cases."""
     starts = np.cumsum([0, *(len(case.counts) for case in cases)])
-    item = np.concatenate(
-        [np.arange(a, b).repeat(len(c.raters)) for c, a, b in zip(cases, starts, starts[1:], strict=False)]
-    )
-    rater = np.concatenate([np.tile([raters.index(own) for own in case.raters], len(case.counts)) for case in cases])
+    item = np.arange(starts[-1]).repeat(np.repeat([len(case.raters) for case in cases], np.diff(starts)))
+    rater = np.concatenate([np.tile([raters.index(name) for name in case.raters], len(case.counts)) for case in cases])
     label = np.concatenate([case.patterns.ravel() for case in cases]).astype(int)
-    votes, counts = (
-        Votes(item, rater, label, int(starts[-1]), len(raters), 2),
-        np.concatenate([c.counts for c in cases]),
-    )
-    found = estimate(votes, prior=normalised(counts @ normalised(votes.counts)), weights=counts, tolerance=1e-6)
-    return np.split(found.posterior[:, 1], starts[1:-1])
+    votes = Votes(item, rater, label, int(starts[-1]), len(raters), 2)
+    counts = np.concatenate([case.counts for case in cases])
+    fused = estimate(votes, prior=normalised(counts @ normalised(votes.counts)), weights=counts, tolerance=1e-6)
+    return np.split(fused.posterior[:, 1], starts[1:-1])
 
 
-def rater_figures(cases: Sequence[Compared], raters: list[str]) -> np.ndarray:
+def rater_statistics(cases: Sequence[CaseAgreement], raters: list[str]) -> np.ndarray:
     """``(raters, 3, 3)``: sensitivity, specificity and volume bias, each with its 95% interval over patients.
 
     Only cases with several raters count. Bias is against the mean volume of all raters of the same cases.
@@ -108,12 +107,12 @@ def rater_figures(cases: Sequence[Compared], raters: list[str]) -> np.ndarray:
         return np.full((len(raters), 3, 3), np.nan)
     above, below = np.zeros((2, len(cases), len(raters), 3))
     for row, (case, inside) in enumerate(zip(cases, _truth(cases, raters), strict=True)):
-        own, volumes = [raters.index(rater) for rater in case.raters], case.volumes
+        columns = [raters.index(rater) for rater in case.raters]
+        volumes = case.volumes
         true, false = case.counts * inside, case.counts * (1 - inside)
-        above[row, own] = np.transpose([true @ case.patterns, false @ ~case.patterns, volumes - volumes.mean()])
-        below[row, own] = true.sum(), false.sum(), volumes.mean()
-    bounds = ratio_intervals(
-        above.reshape(len(cases), -1), below.reshape(len(cases), -1), [c.case.patient for c in cases]
-    )
+        above[row, columns] = np.transpose([true @ case.patterns, false @ ~case.patterns, volumes - volumes.mean()])
+        below[row, columns] = true.sum(), false.sum(), volumes.mean()
+    patients = [case.case.patient for case in cases]
+    bounds = ratio_intervals(above.reshape(len(cases), -1), below.reshape(len(cases), -1), patients)
     with np.errstate(invalid="ignore"):
         return np.dstack([above.sum(axis=0) / below.sum(axis=0), bounds.reshape(len(raters), 3, 2)])

@@ -1,7 +1,5 @@
 """Reading what any tool saved as its prediction for a case, as what it is."""
 
-from __future__ import annotations
-
 import json
 import logging
 from collections import Counter
@@ -28,14 +26,14 @@ from ..io.image import Image
 from ..io.names import squeezed_name
 from ..metrics.arrays import as_probabilities
 from ..system.files import case_folder, file_name
-from .scores import Estimate, between, weighted_vote
+from .scores import Estimate, uncertain_voxels, weighted_vote
 
 logger = logging.getLogger(__name__)
 
 PROBABILITY = "probability.nii.gz"
 SUMMARY = "summary.json"
-MOST_LABELS = 8  # that no rater used; a picture with more grey levels shows probabilities
-WITNESSES = 5  # predictions that are asked which channel is the background
+MOST_LABELS = 8  # that no rater used; a PNG or TIFF image with more grey levels shows probabilities
+BACKGROUND_PROBES = 5  # predictions that decide which channel is the background
 CLEAR = 0.9  # of the voxels that should be background
 
 Estimates = Callable[[str], Estimate]
@@ -45,9 +43,8 @@ Estimates = Callable[[str], Estimate]
 def _names(case: Case) -> list[str]:
     """A case's name with and without its split's folder, then its last part alone."""
     first, _, rest = case.name.partition("/")
-    return list(
-        dict.fromkeys([case.name, rest if rest and split_named(first) else case.name, case.name.split("/")[-1]])
-    )
+    without_split = rest if rest and split_named(first) else case.name
+    return list(dict.fromkeys([case.name, without_split, case.name.split("/")[-1]]))
 
 
 def find_saved(folder: Path, cases: Sequence[Case]) -> dict[str, Path]:
@@ -112,7 +109,7 @@ def _from_our_folder(folder: Path, image: Image, samples: int) -> Estimate:
     with reading(folder):
         summary = json.loads((folder / SUMMARY).read_bytes())
         packed = np.load(folder / "sample_bits.npz")["bits"]
-    if packed.shape[1] != len(between(probability)):
+    if packed.shape[1] != len(uncertain_voxels(probability)):
         raise InputError(f"{folder} has sample_bits.npz and {PROBABILITY} of different runs. Run the inference again.")
     masks = {name: partial(_map, folder / file_name(f"{name}.nii.gz"), image) for name in summary["hypotheses"]}
     vote = weighted_vote(summary["weights"], (read() for read in masks.values()))
@@ -147,7 +144,7 @@ def _is_exclusive(maps: np.ndarray) -> bool:
 
 
 class SavedPredictions:
-    """The predictions of some cases. What one file cannot tell, such as which colour is background, all settle.
+    """The predictions of some cases. What one file leaves open, such as the background, is resolved over all.
 
     Args:
         places: by case, its file or folder.
@@ -166,11 +163,11 @@ class SavedPredictions:
         self.known_values = self.rater_values.union(*map(label_values, self.structures.values()))
         self.files = {name: self._files(place) for name, place in places.items()}
         paths = {path: name for name, files in self.files.items() for path, _ in files.values()}
-        outcomes = {path: attempt(partial(self._drawing, name), path) for path, name in paths.items()}
-        drawings = {path: label for path, label in outcomes.items() if isinstance(label, LabelMap)}
-        resolved = resolve_backgrounds([[label] for label in drawings.values()], settings.background)
-        self.drawings = {path: label for path, (label,) in zip(drawings, resolved, strict=True)}
-        self.colours = set().union(*(label.values for label in self.drawings.values()))
+        outcomes = {path: attempt(partial(self._image_mask, name), path) for path, name in paths.items()}
+        image_masks = {path: label for path, label in outcomes.items() if isinstance(label, LabelMap)}
+        resolved = resolve_backgrounds([[label] for label in image_masks.values()], settings.background)
+        self.image_masks = {path: label for path, (label,) in zip(image_masks, resolved, strict=True)}
+        self.colours = set().union(*(label.values for label in self.image_masks.values()))
 
     def read(self, case: str) -> Estimates:
         """A case's estimates. A file that holds several structures is read once."""
@@ -210,8 +207,8 @@ class SavedPredictions:
             return dict.fromkeys(names, (images[0], names))
         return named
 
-    def _shades(self, path: Path, image: Image) -> np.ndarray | None:
-        """A grey picture's probabilities, if it has too many levels to be a mask."""
+    def _grey_probabilities(self, path: Path, image: Image) -> np.ndarray | None:
+        """A grey image's probabilities, if it has too many levels to be a mask."""
         greys = _maps(path, image, is_mask=False)
         is_grey = len(greys) == 1 and greys.dtype.kind == "u"
         if not is_grey or len(set(np.unique(greys).tolist()) - self.known_values) <= MOST_LABELS:
@@ -220,18 +217,21 @@ class SavedPredictions:
         needs_labels = len(self.structures) > 1 and path in self.places.values()
         if (is_lossy or needs_labels) and isinstance(attempt(partial(_maps, image=image), path), np.ndarray):
             return None
-        shades = greys / np.float32(255 if greys.max() <= 255 else 65535)
-        is_light = (border_of(shades[0]) > 0.5).mean() >= CLEAR
-        return 1 - shades if (self.settings.background or ("white" if is_light else "black")) == "white" else shades
+        probabilities = greys / np.float32(255 if greys.max() <= 255 else 65535)
+        is_light = (border_of(probabilities[0]) > 0.5).mean() >= CLEAR
+        background = self.settings.background or ("white" if is_light else "black")
+        return 1 - probabilities if background == "white" else probabilities
 
-    def _drawing(self, case: str, path: Path) -> LabelMap | None:
-        """A picture of regions, with its background not yet settled."""
+    def _image_mask(self, case: str, path: Path) -> LabelMap | None:
+        """A PNG, TIFF or JPEG mask whose background is not yet resolved."""
         image = self.cases[case].image
-        if format_of(path) != "picture" or self._shades(path, image) is not None:
+        if format_of(path) != "picture" or self._grey_probabilities(path, image) is not None:
             return None
         picture = read_file(path, image.spatial_dims, is_mask=True)
         voxels = on_grid_of(image, picture)
-        return from_colour_labels(Annotation("saved", path), voxels[0], picture.headers[0]) if len(voxels) == 1 else None
+        return (
+            from_colour_labels(Annotation("saved", path), voxels[0], picture.headers[0]) if len(voxels) == 1 else None
+        )
 
     def _read_file(self, case: str, path: Path, names: Sequence[str]) -> Estimates:
         image = self.cases[case].image
@@ -239,13 +239,13 @@ class SavedPredictions:
             return lambda _: _from_our_folder(path, image, self.samples)
         if segment_reader(path):
             return self._from_segments(case, path, names)
-        if drawing := self.drawings.get(path):
-            if drawing.fault:
-                raise drawing.fault
-            labels = drawing.dense().reshape(1, *image.shape)
-            return self._from_label_maps(path, labels, set(drawing.values), names)
-        shades = self._shades(path, image) if format_of(path) == "picture" else None
-        maps = _maps(path, image) if shades is None else shades
+        if image_mask := self.image_masks.get(path):
+            if image_mask.fault:
+                raise image_mask.fault
+            labels = image_mask.dense().reshape(1, *image.shape)
+            return self._from_label_maps(path, labels, set(image_mask.values), names)
+        probabilities = self._grey_probabilities(path, image) if format_of(path) == "picture" else None
+        maps = _maps(path, image) if probabilities is None else probabilities
         values = _whole_values(maps)
         if values is None:
             as_probabilities(maps, str(path))
@@ -290,8 +290,8 @@ class SavedPredictions:
         members = {name: label_values(self.structures[name]) for name in names}
         if len(names) == 1:
             is_named = squeezed_name(image_stem(path.name)) in self._spellings(names[0])
-            is_pen = values == self.colours == unknown and min(values, default=0) >= DARK
-            if len(values) == 1 and (is_named or is_pen or values <= unknown & {1, *WHITE}):
+            is_only_colour = values == self.colours == unknown and min(values, default=0) >= DARK
+            if len(values) == 1 and (is_named or is_only_colour or values <= unknown & {1, *WHITE}):
                 members[names[0]] = values
             elif not has_values:
                 members[names[0]] = values & self.rater_values or values & {1} or values & WHITE
@@ -384,8 +384,8 @@ class SavedPredictions:
     @cached_property
     def _background_is_last(self) -> bool:
         """It is first, unless the last channel clearly has its place in most predictions."""
-        witnesses = list(islice(filter(None, map(self._background_shares, self.places)), WITNESSES))
-        first, last = np.median(witnesses, axis=0) if witnesses else (1, 0)
+        shares = list(islice(filter(None, map(self._background_shares, self.places)), BACKGROUND_PROBES))
+        first, last = np.median(shares, axis=0) if shares else (1, 0)
         if first < 0.5 < last < CLEAR:
             raise InputError(
                 f"Either the first or the last channel may be the background in {next(iter(self.places.values()))}: "

@@ -18,7 +18,7 @@ BINS = 10
 METRICS = ["qubiq_dice", "q_score", "ged", "diversity", "similarity", "hungarian_iou"]
 USES = {"trained_on": "train", "chosen_on": "val"}
 
-Later = Callable[[], np.ndarray]
+LazyMap = Callable[[], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Estimate:
     Attributes:
         vote: what the Q-score reads.
         bits: ``(samples, voxels)`` at the voxels with 0 < p < 1, first axis fastest. Elsewhere all samples agree.
-        maps, outlines: by name, for pictures alone, and made when they are asked for.
+        maps, rater_masks: by name, for figures alone, and built when they are asked for.
         levels: if the samples are the probability's level sets, their levels. ``bits`` then has no columns.
         postprocessed: the consensus, if it may be another than p ≥ 0.5.
     """
@@ -36,21 +36,22 @@ class Estimate:
     probability: np.ndarray
     vote: np.ndarray
     bits: np.ndarray
-    maps: Mapping[str, Later] = field(default_factory=dict)
-    outlines: Mapping[str, Later] = field(default_factory=dict)
+    maps: Mapping[str, LazyMap] = field(default_factory=dict)
+    rater_masks: Mapping[str, LazyMap] = field(default_factory=dict)
     levels: np.ndarray | None = None
     postprocessed: np.ndarray | None = None
 
     @classmethod
     def from_prediction(cls, prediction: Prediction, samples: int) -> Estimate:
+        """From a network's prediction, with this many of its samples."""
         bits = np.unpackbits(prediction.sample_bits(samples), axis=0, count=samples).view(bool)
         maps = {name: partial(getattr, prediction, name) for name in ("disagreement", "epistemic")}
         raters = prediction.sampling.raters or ()
-        outlines = {rater: partial(prediction.hypothesis, index) for index, rater in enumerate(raters)}
+        rater_masks = {rater: partial(prediction.hypothesis, index) for index, rater in enumerate(raters)}
         if prediction.postprocessed is None:
-            return cls(prediction.probability, prediction.vote, bits, maps, outlines)
+            return cls(prediction.probability, prediction.vote, bits, maps, rater_masks)
         vote = weighted_vote(prediction.weights, map(prediction.hypothesis, range(len(prediction.weights))))
-        return cls(prediction.probability, vote, bits, maps, outlines, postprocessed=prediction.consensus)
+        return cls(prediction.probability, vote, bits, maps, rater_masks, postprocessed=prediction.consensus)
 
     @classmethod
     def from_samples(cls, samples: Sequence[np.ndarray] | np.ndarray) -> Estimate:
@@ -59,7 +60,7 @@ class Estimate:
         for sample in samples:
             probability += sample
         probability /= len(samples)
-        varied = np.unravel_index(between(probability), probability.shape, order="F")
+        varied = np.unravel_index(uncertain_voxels(probability), probability.shape, order="F")
         bits = np.array([sample[varied] for sample in samples])
         return cls(probability, probability, bits, {"disagreement": lambda: probability * (1 - probability)})
 
@@ -75,20 +76,44 @@ class Estimate:
 
     @cached_property
     def consensus(self) -> np.ndarray:
+        """The post-processed mask if there is one, and otherwise p ≥ 0.5."""
         return self.probability >= 0.5 if self.postprocessed is None else self.postprocessed
 
     @cached_property
     def _varied(self) -> np.ndarray:
-        return between(self.probability)
+        return uncertain_voxels(self.probability)
 
     def samples_at(self, voxels: np.ndarray) -> np.ndarray:
         """``(samples, voxels)`` masks at some flat indices."""
         values = self.probability.ravel("F")[voxels]
         if self.levels is not None:
             return values >= self.levels[:, None]
-        samples, varied = np.tile(values >= 1, (len(self.bits), 1)), (values > 0) & (values < 1)
+        samples = np.tile(values >= 1, (len(self.bits), 1))
+        varied = (values > 0) & (values < 1)
         samples[:, varied] = self.bits.take(self._varied.searchsorted(voxels[varied]), axis=1)
         return samples
+
+
+def dice_from_counts(shared: int, total: int) -> float:
+    """Dice from two masks' shared voxels and their summed sizes; 1 if both are empty."""
+    return 2 * shared / total if total else 1.0
+
+
+def calibration_sums(predicted: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """``(3, BINS)``: per bin of predicted probability, the count, the summed predictions and the summed outcomes."""
+    bins = (predicted * BINS).astype(int).clip(max=BINS - 1)
+    return np.array([np.bincount(bins, weights, BINS) for weights in (None, predicted, observed)])
+
+
+def calibration_curve(sums: np.ndarray) -> dict[str, Any]:
+    """The expected calibration error and each filled bin's means, from `calibration_sums`."""
+    counts, predicted, voted = sums[:, sums[0] > 0]
+    return {
+        "error": float(np.abs(predicted - voted).sum() / counts.sum()) if counts.size else None,
+        "predicted": (predicted / counts).tolist(),
+        "voted": (voted / counts).tolist(),
+        "voxels": counts.astype(int).tolist(),
+    }
 
 
 def weighted_vote(weights: Iterable[float], masks: Iterable[np.ndarray]) -> np.ndarray:
@@ -100,7 +125,7 @@ def weighted_vote(weights: Iterable[float], masks: Iterable[np.ndarray]) -> np.n
     return np.asarray(vote, np.float32)
 
 
-def between(probability: np.ndarray) -> np.ndarray:
+def uncertain_voxels(probability: np.ndarray) -> np.ndarray:
     """The flat indices of the voxels with 0 < p < 1, first axis fastest."""
     flat = probability.ravel("F")
     return np.flatnonzero((flat > 0) & (flat < 1))
@@ -125,15 +150,18 @@ class Score:
 
 
 def score(case: Case, structure: str, estimate: Estimate, raters: Mapping[str, np.ndarray]) -> Score:
-    """Counts a block at a time, so that memory stays small, and only where somebody includes a voxel."""
+    """Score an estimate against the raters' masks, a block of voxels at a time so that memory stays small."""
     masks = [mask.ravel("F") for mask in raters.values()]
     probability, vote = estimate.probability.ravel("F"), estimate.vote.ravel("F")
     included = estimate.consensus.ravel("F")
     anywhere = (probability > 0) | (vote > 0)
     for mask in (included, *masks):
         anywhere |= mask
-    used, samples = np.flatnonzero(anywhere), len(estimate.bits)
-    tables, calibration, overlap = np.zeros((2, LEVELS, LEVELS), int), np.zeros((3, BINS)), np.zeros(2, int)
+    used = np.flatnonzero(anywhere)
+    samples = len(estimate.bits)
+    calibration = np.zeros((3, BINS))
+    overlap = np.zeros(2, int)
+    tables = np.zeros((2, LEVELS, LEVELS), int)
     tables[:, 0, 0] = anywhere.size - len(used)
     if estimate.levels is None:
         shared = np.zeros((samples + len(masks),) * 2)
@@ -141,19 +169,19 @@ def score(case: Case, structure: str, estimate: Estimate, raters: Mapping[str, n
         shared = level_set_intersections(probability, estimate.levels, masks)
     for start in range(0, len(used), BLOCK):
         voxels = used[start : start + BLOCK]
-        predicted, drawn = probability[voxels], np.array([mask[voxels] for mask in masks])
+        predicted = probability[voxels]
+        drawn = np.array([mask[voxels] for mask in masks])
         tables += [level_table(predicted, drawn), level_table(vote[voxels], drawn)]
         voted = drawn.mean(axis=0)
-        consensus, majority, seen = included[voxels], voted >= 0.5, predicted > 0
+        consensus, majority = included[voxels], voted >= 0.5
         overlap += [(consensus & majority).sum(), consensus.sum() + majority.sum()]
-        bins = (predicted[seen] * BINS).astype(int).clip(max=BINS - 1)
-        calibration += [np.bincount(bins, weights, BINS) for weights in (None, predicted[seen], voted[seen])]
+        calibration += calibration_sums(predicted[predicted > 0], voted[predicted > 0])
         if estimate.levels is None:
             disputed = (predicted < 1) | ~drawn.all(axis=0)
             shared += intersections(estimate.samples_at(voxels[disputed]), drawn[:, disputed]) + (~disputed).sum()
     overlaps = Overlaps.from_intersections(shared, np.ones(samples))
-    figures = [qubiq_dice_from_table(tables[0]), q_score_from_table(tables[1])]
-    metrics = dict(zip(METRICS, figures + [getattr(overlaps, name) for name in METRICS[2:]], strict=True))
+    level_scores = [qubiq_dice_from_table(tables[0]), q_score_from_table(tables[1])]
+    metrics = dict(zip(METRICS, level_scores + [getattr(overlaps, name) for name in METRICS[2:]], strict=True))
     return Score(case.name, case.patient, structure, len(masks), metrics, tuple(overlap.tolist()), calibration)
 
 

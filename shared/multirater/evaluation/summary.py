@@ -1,6 +1,4 @@
-"""The figures of a whole evaluation."""
-
-from __future__ import annotations
+"""The statistics of a whole evaluation."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..metrics.intervals import ratio_intervals
-from .scores import METRICS, USES, Score
+from .scores import METRICS, USES, Score, calibration_curve, dice_from_counts
 
 
 def patient_intervals(table: pd.DataFrame, columns: list[str]) -> dict[str, list[float]]:
@@ -19,28 +17,14 @@ def patient_intervals(table: pd.DataFrame, columns: list[str]) -> dict[str, list
     return {} if np.isnan(bounds).all() else dict(zip(columns, bounds.tolist(), strict=True))
 
 
-def _calibration(sums: np.ndarray) -> dict[str, Any]:
-    counts, predicted, voted = sums[:, sums[0] > 0]
-    return {
-        "error": float(np.abs(predicted - voted).sum() / counts.sum()) if counts.size else None,
-        "predicted": (predicted / counts).tolist(),
-        "voted": (voted / counts).tolist(),
-        "voxels": counts.astype(int).tolist(),
-    }
-
-
-def _dice(shared: int, total: int) -> float:
-    return 2 * shared / total if total else 1.0
-
-
 def case_table(scores: Sequence[Score], seen: Mapping[str, str | None]) -> pd.DataFrame:
     """A row per score, flagging the cases whose images training saw, if ``seen`` gives their splits by name."""
     return pd.DataFrame(
-        {"case": own.case, "patient": own.patient, "structure": own.structure, "raters": own.raters}
-        | own.metrics
-        | {"dice": _dice(*own.overlap)}
-        | {flag: seen.get(own.case) == split if seen else None for flag, split in USES.items()}
-        for own in scores
+        {"case": score.case, "patient": score.patient, "structure": score.structure, "raters": score.raters}
+        | score.metrics
+        | {"dice": dice_from_counts(*score.overlap)}
+        | {flag: seen.get(score.case) == split if seen else None for flag, split in USES.items()}
+        for score in scores
     )
 
 
@@ -49,20 +33,17 @@ def summarise(scores: Sequence[Score], table: pd.DataFrame) -> dict[str, Any]:
     columns = [*METRICS, "dice"]
     rank_correlation = -table[["diversity", "similarity"]].corr("spearman").to_numpy()[0, 1]
     structures = table.groupby("structure", sort=False)[columns].mean().to_dict("index")
-    for name, figures in structures.items():
-        figures["pooled_dice"] = _dice(
-            *np.sum([own.overlap for own in scores if own.structure == name], axis=0).tolist()
-        )
+    for name, means in structures.items():
+        overlap = np.sum([score.overlap for score in scores if score.structure == name], axis=0)
+        means["pooled_dice"] = dice_from_counts(*overlap.tolist())
+    leaks = {flag: table.loc[table[flag], "case"].unique().tolist() for flag in USES if table[flag].notna().any()}
     return {
         **table[columns].mean().to_dict(),
         "intervals": patient_intervals(table, columns),
         "structures": structures,
         "diversity_error_correlation": None if np.isnan(rank_correlation) else float(rank_correlation),
-        "calibration": _calibration(np.sum([own.calibration for own in scores], axis=0)),
+        "calibration": calibration_curve(np.sum([score.calibration for score in scores], axis=0)),
         "cases": table["case"].nunique(),
         "patients": table["patient"].nunique(),
-        **{
-            flag: None if table[flag].isna().all() else table.loc[table[flag], "case"].unique().tolist()
-            for flag in USES
-        },
+        **(dict.fromkeys(USES) | leaks),
     }

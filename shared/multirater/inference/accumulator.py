@@ -23,22 +23,22 @@ TILE = 2**21  # voxels times hypotheses that are worked on at once
 
 
 @dataclass(frozen=True, eq=False)
-class Taps:
-    """Linear interpolation along one axis: each stored voxel lies between working voxel ``lower`` and the next."""
+class AxisInterpolation:
+    """Linear interpolation along one axis: each stored voxel is between working voxel ``lower`` and the next."""
 
     stored: np.ndarray
     lower: np.ndarray
     fraction: np.ndarray
 
     @classmethod
-    def from_sizes(cls, stored: int, working: int, side: slice) -> Taps:
-        """For the stored voxels whose lower neighbour lies in ``side``, counting from its start."""
+    def from_sizes(cls, stored: int, working: int, side: slice) -> AxisInterpolation:
+        """For the stored voxels whose lower neighbour is in ``side``, counting from its start."""
         at = ((np.arange(stored) + 0.5) * (working / stored) - 0.5).clip(0, working - 1)
-        (own,) = np.nonzero((side.start <= at) & (at < side.stop))
-        return cls(own, at[own].astype(int) - side.start, (at[own] % 1).astype(np.float32))
+        (inside,) = np.nonzero((side.start <= at) & (at < side.stop))
+        return cls(inside, at[inside].astype(int) - side.start, (at[inside] % 1).astype(np.float32))
 
-    def __getitem__(self, part: slice) -> Taps:
-        return Taps(self.stored[part], self.lower[part], self.fraction[part])
+    def __getitem__(self, part: slice) -> AxisInterpolation:
+        return AxisInterpolation(self.stored[part], self.lower[part], self.fraction[part])
 
     @property
     def upper(self) -> np.ndarray:
@@ -51,9 +51,8 @@ class Taps:
 
     def near(self, side: slice) -> slice:
         """The part that reads some working voxel of ``side``, which counts from the start of `reach`."""
-        first = self.reach.start
-        starts, stops = first + side.start, first + side.stop
-        return slice(int(self.upper.searchsorted(starts)), int(self.lower.searchsorted(stops)))
+        start, stop = self.reach.start + side.start, self.reach.start + side.stop
+        return slice(int(self.upper.searchsorted(start)), int(self.lower.searchsorted(stop)))
 
     def interpolate(self, values: Tensor, axis: int) -> Tensor:
         """From the voxels of `reach` to the stored ones."""
@@ -69,13 +68,14 @@ class Taps:
         return (weights.T @ values.flatten(axis + 1)).unflatten(-1, values.shape[axis + 1 :])
 
 
-def _draws_at(logits: Tensor, taps: Sequence[Taps], where: Sequence[np.ndarray]) -> np.ndarray:
+def _draws_at(logits: Tensor, axes: Sequence[AxisInterpolation], where: Sequence[np.ndarray]) -> np.ndarray:
     """``(voxels, draws)`` masks from ``(draws, hypotheses, *reach)`` logits, at (hypothesis, *coordinates)."""
-    rows, weights = where[0][None], np.ones((1, len(where[0])), np.float32)
-    for own, along, size in zip(taps, where[1:], logits.shape[2:], strict=True):
-        ends = (own.lower, own.upper) if own.fraction.any() else (own.lower,)
-        shares = (1 - own.fraction, own.fraction)[: len(ends)]
-        rows = np.concatenate([rows * size + (end - own.reach.start)[along] for end in ends])
+    rows = where[0][None]
+    weights = np.ones(rows.shape, np.float32)
+    for axis, along, size in zip(axes, where[1:], logits.shape[2:], strict=True):
+        ends = (axis.lower, axis.upper) if axis.fraction.any() else (axis.lower,)
+        shares = (1 - axis.fraction, axis.fraction)[: len(ends)]
+        rows = np.concatenate([rows * size + (end - axis.reach.start)[along] for end in ends])
         weights = np.concatenate([weights * share[along] for share in shares])
     table = logits.flatten(1).T.to(torch.float32, memory_format=torch.contiguous_format)
     bags, amounts = (torch.from_numpy(part.T.copy()).to(table.device) for part in (rows, weights))
@@ -83,12 +83,12 @@ def _draws_at(logits: Tensor, taps: Sequence[Taps], where: Sequence[np.ndarray])
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class KeptDraws:
     """What is kept of some draws of some hypotheses in a tile: where all agreed, and each draw where they did not."""
 
     hypotheses: slice
     draws: slice
-    sure: np.ndarray
+    unanimous: np.ndarray
     hypothesis: np.ndarray
     voxel: np.ndarray
     bits: np.ndarray
@@ -97,40 +97,41 @@ class Batch:
 class Tile:
     """The votes in one box of stored voxels."""
 
-    def __init__(self, taps: Sequence[Taps], sampling: Sampling) -> None:
-        self.taps = taps
+    def __init__(self, axes: Sequence[AxisInterpolation], sampling: Sampling) -> None:
+        self.axes = axes
         self.sampling = sampling
-        self.shape = tuple(len(own.stored) for own in taps)
+        self.shape = tuple(len(axis.stored) for axis in axes)
         self.votes = np.zeros((len(sampling.weights), *self.shape), np.min_scalar_type(sampling.draws))
-        self.batches: list[Batch] = []
+        self.batches: list[KeptDraws] = []
         self.is_blank = True
 
     def add(self, logits: Tensor, bounds: Tensor, first_draw: int, first_hypothesis: int) -> None:
         """Count ``(draws, hypotheses, *box)`` logits, given their lowest and highest."""
-        positive = bounding_box((cut(bounds[1], (own.reach for own in self.taps)).amax(dim=0) > 0).cpu().numpy())
-        inner = tuple(own.near(side) for own, side in zip(self.taps, positive, strict=True))
+        positive = bounding_box((cut(bounds[1], (axis.reach for axis in self.axes)).amax(dim=0) > 0).cpu().numpy())
+        inner = tuple(axis.near(side) for axis, side in zip(self.axes, positive, strict=True))
         if min(sizes(positive) + sizes(inner)) <= 0:
             return
         self.is_blank = False
-        taps = [own[side] for own, side in zip(self.taps, inner, strict=True)]
-        logits, bounds = (tensor[:, :, *(own.reach for own in taps)] for tensor in (logits, bounds))
-        for axis in reversed(range(len(taps))):
-            bounds = taps[axis].interpolate(bounds, axis + 2)
+        axes = [axis[side] for axis, side in zip(self.axes, inner, strict=True)]
+        logits, bounds = (tensor[:, :, *(axis.reach for axis in axes)] for tensor in (logits, bounds))
+        for dim in reversed(range(len(axes))):
+            bounds = axes[dim].interpolate(bounds, dim + 2)
         inside, possible = bounds.cpu().numpy() > 0
         hypothesis, *along = np.unravel_index(np.flatnonzero(possible & ~inside), inside.shape)
-        masks = _draws_at(logits, taps, [hypothesis, *along]) if len(hypothesis) else np.zeros((0, len(logits)), bool)
+        masks = _draws_at(logits, axes, [hypothesis, *along]) if len(hypothesis) else np.zeros((0, len(logits)), bool)
         voxel = np.ravel_multi_index([at + side.start for at, side in zip(along, inner, strict=True)], self.shape)
 
-        own = slice(first_hypothesis, first_hypothesis + len(inside))
-        votes = self.votes[own]
+        hypotheses = slice(first_hypothesis, first_hypothesis + len(inside))
+        votes = self.votes[hypotheses]
         votes[:, *inner] += inside * votes.dtype.type(len(logits))
         votes.reshape(len(votes), -1)[hypothesis, voxel] += masks.sum(axis=1, dtype=votes.dtype)
-        if (count := min(self.sampling.reach[own].max() - first_draw, len(logits))) > 0:
-            sure = np.zeros(votes.shape, bool)
-            sure[:, *inner] = inside
-            packed = np.packbits(sure.reshape(len(sure), -1), axis=1), np.packbits(masks[:, :count], axis=1)
-            doubts = hypothesis.astype(np.uint16), voxel.astype(np.int32)
-            self.batches.append(Batch(own, slice(first_draw, first_draw + count), packed[0], *doubts, packed[1]))
+        count = min(self.sampling.reach[hypotheses].max() - first_draw, len(logits))
+        if count > 0:
+            unanimous = np.zeros(votes.shape, bool)
+            unanimous[:, *inner] = inside
+            packed = np.packbits(unanimous.reshape(len(unanimous), -1), axis=1)
+            varied = hypothesis.astype(np.uint16), voxel.astype(np.int32), np.packbits(masks[:, :count], axis=1)
+            self.batches.append(KeptDraws(hypotheses, slice(first_draw, first_draw + count), packed, *varied))
 
     def _kept(self, varied: np.ndarray) -> np.ndarray:
         reach, starts = self.sampling.reach, self.sampling.starts
@@ -138,21 +139,23 @@ class Tile:
         column = np.full(self.votes[0].size, -1, np.int32)
         column[varied] = np.arange(len(varied))
         for batch in self.batches:
-            sure, columns = np.unpackbits(batch.sure, axis=1).take(varied, axis=1), column[batch.voxel]
+            unanimous = np.unpackbits(batch.unanimous, axis=1).take(varied, axis=1)
+            columns = column[batch.voxel]
             for index, (start, count) in enumerate(zip(starts[batch.hypotheses], reach[batch.hypotheses], strict=True)):
                 rows = kept[start : start + count][batch.draws]
-                own = (batch.hypothesis == index) & (columns >= 0)
-                rows[:] = sure[index]
-                rows[:, columns[own]] = np.unpackbits(batch.bits[own], axis=1)[:, : len(rows)].T
+                selected = (batch.hypothesis == index) & (columns >= 0)
+                rows[:] = unanimous[index]
+                rows[:, columns[selected]] = np.unpackbits(batch.bits[selected], axis=1)[:, : len(rows)].T
         return kept
 
     def finish(self, grid: Grid) -> Voxels:
-        """Once all draws are in."""
+        """The tile's part of the prediction, once all draws are in."""
         votes = self.votes.reshape(len(self.votes), -1)
-        sure = votes.min(axis=0) == self.sampling.draws
-        varied = np.flatnonzero((votes.max(axis=0) > 0) & ~sure)
-        flat = grid.flat_indices(np.ix_(*(own.stored for own in self.taps))).ravel()
-        return Voxels.counted(self.sampling, flat[sure], flat[varied], votes.take(varied, axis=1), self._kept(varied))
+        unanimous = votes.min(axis=0) == self.sampling.draws
+        varied = np.flatnonzero((votes.max(axis=0) > 0) & ~unanimous)
+        flat = grid.flat_indices(np.ix_(*(axis.stored for axis in self.axes))).ravel()
+        kept = self._kept(varied)
+        return Voxels.from_votes(self.sampling, flat[unanimous], flat[varied], votes.take(varied, axis=1), kept)
 
 
 class VoteAccumulator:
@@ -160,8 +163,8 @@ class VoteAccumulator:
 
     def __init__(self, grid: Grid, box: Box, sampling: Sampling) -> None:
         self.grid = grid
-        first, *rest = map(Taps.from_sizes, sizes(grid.field), grid.working, box)
-        plane = len(sampling.weights) * math.prod(len(own.stored) for own in rest)
+        first, *rest = map(AxisInterpolation.from_sizes, sizes(grid.field), grid.working, box)
+        plane = len(sampling.weights) * math.prod(len(axis.stored) for axis in rest)
         step = max(TILE // max(plane, 1), 1)
         starts = range(0, len(first.stored) if plane else 0, step)
         self.tiles = [Tile([first[start : start + step], *rest], sampling) for start in starts]
@@ -173,5 +176,5 @@ class VoteAccumulator:
             tile.add(logits, bounds, first_draw, first_hypothesis)
 
     def finish(self) -> list[Voxels]:
-        """Once all draws are in. Hypotheses that were never added stay empty."""
+        """The parts of the prediction, once all draws are in. Hypotheses that were never added stay empty."""
         return [tile.finish(self.grid) for tile in self.tiles if not tile.is_blank]

@@ -25,7 +25,7 @@ VALUES_AT_ONCE = 2**17
 
 @dataclass(frozen=True)
 class Classification:
-    """The likeliest class, each class's probability, and their entropy in nats: how hard the item is."""
+    """The likeliest class, each class's probability, and their entropy in nats."""
 
     label: str
     probabilities: dict[str, float]
@@ -33,11 +33,9 @@ class Classification:
 
     @classmethod
     def from_probabilities(cls, classes: Sequence[str], probabilities: np.ndarray) -> Classification:
-        return cls(
-            classes[int(probabilities.argmax())],
-            dict(zip(classes, probabilities.tolist(), strict=True)),
-            float(entropy(probabilities)),
-        )
+        """From one item's probabilities, in the order of ``classes``."""
+        by_class = dict(zip(classes, probabilities.tolist(), strict=True))
+        return cls(classes[int(probabilities.argmax())], by_class, float(entropy(probabilities)))
 
 
 def items_at_once(plan: ClassPlan) -> int:
@@ -54,7 +52,8 @@ class ClassInferer(Inferer):
 
     @torch.no_grad()
     def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> np.ndarray:
-        device, probabilities = next(network.parameters()).device, [np.zeros((0, len(self.plan.classes)))]
+        device = next(network.parameters()).device
+        probabilities = [np.zeros((0, len(self.plan.classes)))]
         for batch in inputs.split(items_at_once(self.plan)) if len(inputs) else ():
             with reduced_precision(device, self.amp):
                 probabilities.append(network(batch.to(device, torch.float32)).double().softmax(dim=1).cpu().numpy())
@@ -66,7 +65,8 @@ class ClassInferer(Inferer):
 
     def over_examples(self, examples: Iterable[Any], network: Any) -> np.ndarray:
         """The probabilities for training examples, of which only a batch is in memory at a time."""
-        images, parts = (example["image"] for example in examples), [np.zeros((0, len(self.plan.classes)))]
+        images = (example["image"] for example in examples)
+        parts = [np.zeros((0, len(self.plan.classes)))]
         while batch := list(islice(images, items_at_once(self.plan))):
             parts.append(self(torch.from_numpy(np.stack(batch)), network))
         return np.concatenate(parts)
@@ -89,7 +89,7 @@ class LoadItems(Transform):
 
 
 def fingerprints(images: Iterable[np.ndarray]) -> list[str]:
-    """Tells prepared items apart, whatever their files are called."""
+    """A hash of each prepared item, which identifies it whatever its file is called."""
     return [hashlib.blake2b(np.ascontiguousarray(image).data, digest_size=8).hexdigest() for image in images]
 
 
@@ -103,13 +103,8 @@ class Classified:
     probabilities: np.ndarray
 
     @classmethod
-    def from_batch(cls, data: dict[str, Any]) -> Classified:
-        return cls(
-            [item.name for item in data["items"]], fingerprints(data["image"].numpy()), data["faults"], data["pred"]
-        )
-
-    @classmethod
     def joined(cls, parts: Sequence[Classified]) -> Classified:
+        """The batches as one, in their order."""
         return cls(
             [name for part in parts for name in part.names],
             [fingerprint for part in parts for fingerprint in part.fingerprints],

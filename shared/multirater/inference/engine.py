@@ -1,7 +1,5 @@
 """The engine that predicts case after case, for inference and evaluation alike."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -71,6 +69,7 @@ class Predictor(Evaluator):
         return {}
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        """Load the weights and predict every case into ``results``."""
         load_weights(self.network, self.weights)
         self.folded = folded(self.network).to(self.state.device)
         self.outcomes: dict[int, Any] = {}
@@ -81,7 +80,9 @@ class Predictor(Evaluator):
                 super().run(global_epoch)
         finally:
             self.pending.close()
-        outcomes = [own for _, own in sorted(pair for part in processes.gather(self.outcomes) for pair in part.items())]
+        outcomes = [
+            outcome for _, outcome in sorted(pair for part in processes.gather(self.outcomes) for pair in part.items())
+        ]
         if faults := [outcome for outcome in outcomes if isinstance(outcome, InputError)]:
             raise InputError(f"{len(faults)} of {len(outcomes)} cases failed. {faults[0]}")
         self.results = outcomes

@@ -1,9 +1,8 @@
 """Running a network over many draws."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -30,16 +29,16 @@ WORTH_SCREENING = 8  # draws
 
 
 def checked_count(name: str, count: Any) -> int:
-    """A number of draws or samples."""
+    """A number of draws or samples as an int. Anything else raises an `InputError` that names the setting."""
     if isinstance(count, bool) or not isinstance(count, int | np.integer) or not 1 <= count <= MAX_DRAWS:
-        raise InputError(f"{name}: expected a whole number from 1 to {MAX_DRAWS}, found {count!r}")
+        raise InputError(f"{name} is {count!r}. Give a whole number from 1 to {MAX_DRAWS}.")
     return int(count)
 
 
 class HypothesisInferer(Inferer):
     """Slides windows over a batch, encodes each once, decodes it under each draw, and returns a `Result` per image.
 
-    Every window of every image meets the same draws. So the maps show no seams, and an image's result does not depend
+    Every window of every image uses the same draws. So the maps show no seams, and an image's result does not depend
     on the other images or their order.
 
     Args:
@@ -72,27 +71,28 @@ class HypothesisInferer(Inferer):
     ) -> list[Result]:
         """Predict ``(batch, channels, *working)`` images on their ``grids``; by default, on the tensor's own."""
         assert isinstance(network, Segmenter)
-        shape, names = tuple(inputs.shape[2:]), list(self.plan.structures)
-        own_grids = [grid for grid in grids or [Grid.plain(shape)] * len(inputs) for _ in names]
+        shape = tuple(inputs.shape[2:])
+        names = list(self.plan.structures)
+        grids = [grid for grid in grids or [Grid.plain(shape)] * len(inputs) for _ in names]
         draws = self.draws if noise_size(network) else 1
-        parts: list[list[Voxels]] = [[] for _ in own_grids]
+        parts: list[list[Voxels]] = [[] for _ in grids]
         for window, core in self._windows(network, shape):
             with reduced_precision(inputs.device, self.amp):
                 features = network.encode(network.pad(inputs[:, :, *window]))
-                samplings = self._samplings(network, network.weigh(features), draws, len(own_grids))
+                samplings = self._samplings(network, network.weigh(features), draws, len(grids))
             for box in self._boxes(network, features, draws, relative(core, window), sizes(window)):
                 placed = tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(box, window, strict=True))
-                tallies = [VoteAccumulator(grid, placed, own) for grid, own in zip(own_grids, samplings, strict=True)]
+                accumulators = list(map(VoteAccumulator, grids, repeat(placed), samplings))
                 for first, logits in self._logits(network, features, grown(box, 0, 1, sizes(window)), draws):
-                    for tally, own in zip(tallies, logits.flatten(1, 2).unbind(1), strict=True):
+                    for accumulator, maps in zip(accumulators, logits.flatten(1, 2).unbind(1), strict=True):
                         if network.latent:
-                            tally.add(own.swapaxes(0, 1), first_hypothesis=first)
+                            accumulator.add(maps.swapaxes(0, 1), first_hypothesis=first)
                         else:
-                            tally.add(own, first_draw=first)
-                for own_parts, tally in zip(parts, tallies, strict=True):
-                    own_parts += tally.finish()
-        found = iter(zip(own_grids, samplings, map(Voxels.joined, samplings, parts), strict=True))
-        return [Result({name: Prediction(*next(found)) for name in names}) for _ in inputs]
+                            accumulator.add(maps, first_draw=first)
+                for part, accumulator in zip(parts, accumulators, strict=True):
+                    part += accumulator.finish()
+        predictions = map(Prediction, grids, samplings, map(Voxels.joined, samplings, parts))
+        return [Result({name: next(predictions) for name in names}) for _ in inputs]
 
     def predict(self, item: dict[str, Any], network: Any) -> Result:
         """The prediction for what a bundle's ``preprocessing`` made of a case."""
@@ -107,8 +107,8 @@ class HypothesisInferer(Inferer):
             return windows(shape, network.divisor)
         if math.prod(shape) > MAX_AT_ONCE:
             raise InputError(
-                f"image: expected at most {MAX_AT_ONCE:,} voxels on the grid of a network whose hypotheses are about "
-                f"the whole image, found {shape}"
+                f"The image has the shape {shape} on the network's grid, and a network with anonymous raters or latent "
+                f"samples takes at most {MAX_AT_ONCE:,} voxels. Crop the image."
             )
         return [(whole(shape), whole(shape))]
 
@@ -117,7 +117,7 @@ class HypothesisInferer(Inferer):
         equal = np.ones((count, draws if network.latent else network.hypotheses))
         shares = equal if weights is None else weights.flatten(0, 1).cpu().double().numpy()
         raters = self.plan.raters if network.named else None
-        return [Sampling(own / own.sum(), 1 if network.latent else draws, self.samples, raters) for own in shares]
+        return [Sampling(share / share.sum(), 1 if network.latent else draws, self.samples, raters) for share in shares]
 
     def _boxes(
         self, network: Segmenter, features: list[Tensor], draws: int, core: Box, shape: tuple[int, ...]
@@ -137,8 +137,8 @@ class HypothesisInferer(Inferer):
             logits = None
             for held in np.array_split(numbers, math.ceil(len(numbers) / per_pass)):
                 with reduced_precision(features[0].device, self.amp), hold_draws(network, held.tolist(), self.seed):
-                    own = network.decode_within(features, box)
-                logits = own.new_empty(len(numbers), *own.shape[1:]) if logits is None else logits
-                logits[held[0] - numbers[0] :][: len(held)] = own
+                    decoded = network.decode_within(features, box)
+                logits = decoded.new_empty(len(numbers), *decoded.shape[1:]) if logits is None else logits
+                logits[held[0] - numbers[0] :][: len(held)] = decoded
             assert logits is not None
             yield int(numbers[0]), logits

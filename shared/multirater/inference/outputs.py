@@ -1,7 +1,5 @@
 """The files that a prediction becomes."""
 
-from __future__ import annotations
-
 import io
 import logging
 import math
@@ -22,10 +20,11 @@ from ..io.slicer import segmentation_bytes
 from ..system.files import file_name, json_bytes
 from ..system.outputs import OutputFolder
 from ..system.workers import cores
-from .prediction import MAPS, Prediction, Result
+from .prediction import Prediction, Result
 
 logger = logging.getLogger(__name__)
 
+SAVED_MAPS = ("probability", "disagreement", "epistemic", "consensus")
 WORTH_THREADS = 2**22  # voxels
 
 
@@ -65,14 +64,14 @@ def _layers(prediction: Prediction) -> np.ndarray:
 
 def _slicer_segmentation(prediction: Prediction) -> bytes:
     assert prediction.grid.source is not None
-    return segmentation_bytes(
-        _layers(prediction).view(np.uint8), ["consensus", *prediction.names], prediction.grid.source
-    )
+    names = ["consensus", *prediction.names]
+    return segmentation_bytes(_layers(prediction).view(np.uint8), names, prediction.grid.source)
 
 
 def _dicom_seg_files(prediction: Prediction, source: Image, structure: str) -> dict[str, bytes]:
     """The consensus and each hypothesis as binary segments, and the probability in steps of 1/255."""
-    masks, probability = np.moveaxis(_layers(prediction), 0, -1), np.atleast_3d(prediction.probability)[..., None]
+    masks = np.moveaxis(_layers(prediction), 0, -1)
+    probability = np.atleast_3d(prediction.probability)[..., None]
     return {
         "segments.dcm": dicom_seg_bytes(source, masks, ["consensus", *prediction.names], structure),
         "probability.dcm": dicom_seg_bytes(source, probability, ["probability"], structure),
@@ -83,8 +82,7 @@ def prediction_files(
     prediction: Prediction, about: dict[str, Any], samples: int, save_samples: int
 ) -> dict[str, bytes]:
     """One structure's files by name. A map is whole in memory only while it is packed."""
-    maps: dict[str, Callable[[], np.ndarray]] = {name: partial(getattr, prediction, name) for name in MAPS[:3]}
-    maps["consensus"] = lambda: prediction.consensus
+    maps: dict[str, Callable[[], Any]] = {name: partial(getattr, prediction, name) for name in SAVED_MAPS}
     maps |= {name: partial(prediction.hypothesis, index) for index, name in enumerate(prediction.names)}
     if save_samples:
         maps["samples"] = lambda: np.moveaxis(prediction.samples(save_samples), 0, -1)
@@ -92,7 +90,7 @@ def prediction_files(
     def packed(build: Callable[[], np.ndarray]) -> bytes:
         return nifti_bytes(build(), prediction.grid.source)
 
-    makers: dict[str, Callable[[], bytes]] = {file_name(f"{n}.nii.gz"): partial(packed, own) for n, own in maps.items()}
+    makers: dict[str, Any] = {file_name(f"{name}.nii.gz"): partial(packed, build) for name, build in maps.items()}
     if len(prediction.grid.working) == 3:
         makers["segments.seg.nrrd"] = partial(_slicer_segmentation, prediction)
     makers["sample_bits.npz"] = partial(_sample_bits, prediction, samples)
@@ -122,7 +120,8 @@ class WritePrediction:
 
     def __call__(self, data: dict[str, Any]) -> None:
         result: Result = data["pred"]
-        case, fault = data["case"], None
+        case = data["case"]
+        fault = None
         files: dict[str, bytes] = {}
         for structure, prediction in result.items():
             about: dict[str, Any] = {"structure": structure, "values": list(data["structures"][structure])}
@@ -136,9 +135,7 @@ class WritePrediction:
             prefix = f"{file_name(structure)}/" if len(result) > 1 else ""
             files |= {prefix + name: content for name, content in outputs.items()}
             if prediction.is_cut_off:
-                logger.warning(
-                    "%s: the mask of %s reaches the edge of the field that the network sees", case.name, structure
-                )
+                logger.warning("%s: the mask of %s reaches the edge of the network's field", case.name, structure)
         folder = OutputFolder(Path(self.output_dir), "predict", self.overwrite, list(case.images.values()))
         folder.for_case(case.name).publish(files)
         if fault:

@@ -1,7 +1,5 @@
 """A user's own MONAI dictionary transforms, on predicted masks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,7 +16,7 @@ from .prediction import Prediction, Result
 class Postprocess:
     """Applies transforms to the consensus and to each rater's or hypothesis's mask, one structure at a time.
 
-    Each meets the key ``pred``: zeros and ones of ``(1, *spatial)``, with the image's affine. The maps and the samples
+    Each gets the key ``pred``: zeros and ones of ``(1, *spatial)``, with the image's affine. The maps and the samples
     stay as the network gave them.
     """
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import UserDict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +12,6 @@ import numpy as np
 from ..errors import InputError
 from ..metrics.overlap import BLOCK, distances_from, intersections
 from ..planning.grid import Grid
-
-MAPS = ("probability", "disagreement", "epistemic", "vote")
 
 
 def allot(weights: np.ndarray, samples: int) -> np.ndarray:
@@ -52,7 +51,7 @@ class Sampling:
     def places(self, count: int) -> list[np.ndarray]:
         """Per hypothesis, the kept draws that are its share of ``count`` samples."""
         if not 1 <= count <= self.max_samples:
-            raise InputError(f"samples: expected 1 to {self.max_samples}, found {count}")
+            raise InputError(f"{count} samples were asked for. Ask for 1 to {self.max_samples}.")
         shares = allot(self.weights, count)
         return [start + np.arange(share) % self.draws for start, share in zip(self.starts, shares, strict=True)]
 
@@ -62,42 +61,43 @@ class Voxels:
     """Part of a prediction. Voxels are given as `Grid.flat_indices`.
 
     Attributes:
-        sure: those that every hypothesis includes under every draw.
+        unanimous: those that every hypothesis includes under every draw.
         varied: those that only some do. The other fields have a column for each.
-        values: a row for each of `MAPS`.
+        values: a row each for probability, disagreement, epistemic uncertainty and vote.
         majorities: per hypothesis, whether at least half of its draws include the voxel.
         kept: the kept draws, eight to a row.
     """
 
-    sure: np.ndarray
+    unanimous: np.ndarray
     varied: np.ndarray
     values: np.ndarray
     majorities: np.ndarray
     kept: np.ndarray
 
     @classmethod
-    def counted(
-        cls, sampling: Sampling, sure: np.ndarray, varied: np.ndarray, votes: np.ndarray, kept: np.ndarray
+    def from_votes(
+        cls, sampling: Sampling, unanimous: np.ndarray, varied: np.ndarray, votes: np.ndarray, kept: np.ndarray
     ) -> Voxels:
         """From each hypothesis's count of votes over the draws, and the kept draws as booleans."""
         means = votes / sampling.draws
         spread = (means - np.einsum("h,hv->v", sampling.weights, means)) ** 2
         terms = (means, spread, means * (1 - means), means >= 0.5)
         values = np.array([np.einsum("h,hv->v", sampling.weights, term) for term in terms], np.float32)
-        return cls(sure, varied, values, means >= 0.5, np.packbits(kept, axis=0))
+        return cls(unanimous, varied, values, means >= 0.5, np.packbits(kept, axis=0))
 
     @classmethod
     def joined(cls, sampling: Sampling, parts: Sequence[Voxels]) -> Voxels:
         """The parts as one, in order of voxel. Of a varied voxel that several hold, the likeliest counts."""
         none = np.zeros(0, np.int32)
         blank = (np.zeros((count, 0), bool) for count in (len(sampling.weights), sampling.reach.sum()))
-        parts = [cls.counted(sampling, none, none, *blank), *parts]
-        sure, varied, *columns = (np.concatenate(own, axis=-1) for own in zip(*map(_fields, parts), strict=True))
+        parts = [cls.from_votes(sampling, none, none, *blank), *parts]
+        fields = zip(*(vars(part).values() for part in parts), strict=True)
+        unanimous, varied, *columns = (np.concatenate(field, axis=-1) for field in fields)
         order = np.argsort(varied, kind="stable")
         if (np.diff(varied[order]) == 0).any():
             order = np.lexsort((-columns[0][0], varied))
             order = order[np.diff(varied[order], prepend=-1) > 0]
-        return cls(sure, varied[order], *(column.take(order, axis=1) for column in columns))
+        return cls(unanimous, varied[order], *(column.take(order, axis=1) for column in columns))
 
     def draws(self, places: np.ndarray, columns: slice = slice(None)) -> np.ndarray:
         """Some of the kept draws, as booleans."""
@@ -105,10 +105,6 @@ class Voxels:
         bits >>= (7 - places[:, None] % 8).astype(np.uint8)
         bits &= 1
         return bits.view(bool)
-
-
-def _fields(part: Voxels) -> tuple[np.ndarray, ...]:
-    return part.sure, part.varied, part.values, part.majorities, part.kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,12 +125,12 @@ class Prediction:
         """One per hypothesis, adding up to 1."""
         return self.sampling.weights
 
-    def _full(self, varied: np.ndarray, sure: float = 1) -> np.ndarray:
+    def _full(self, varied: np.ndarray, unanimous: float = 1) -> np.ndarray:
         """Maps from their values at the varied voxels, each stored with its first axis fastest."""
         full = np.zeros((*varied.shape[:-1], math.prod(self.grid.shape)), varied.dtype)
-        for row, own in zip(np.atleast_2d(full), np.atleast_2d(varied), strict=True):
-            row[self.voxels.sure if sure else []] = sure
-            row[self.voxels.varied] = own
+        for row, values in zip(np.atleast_2d(full), np.atleast_2d(varied), strict=True):
+            row[self.voxels.unanimous if unanimous else []] = unanimous
+            row[self.voxels.varied] = values
         return self._unflattened(full)
 
     def _unflattened(self, flat: np.ndarray) -> np.ndarray:
@@ -147,7 +143,7 @@ class Prediction:
         if self.postprocessed is not None:
             return self.postprocessed[index]
         included = self.voxels.majorities[index - 1] if index else self.voxels.values[0] >= 0.5
-        return np.concatenate([self.voxels.sure, self.voxels.varied[included]])
+        return np.concatenate([self.voxels.unanimous, self.voxels.varied[included]])
 
     def mask(self, index: int) -> np.ndarray:
         """`mask_voxels` as a map."""
@@ -168,12 +164,12 @@ class Prediction:
     @property
     def disagreement(self) -> np.ndarray:
         """The variance between the hypotheses' means over draws: where raters would differ."""
-        return self._full(self.voxels.values[1], sure=0)
+        return self._full(self.voxels.values[1], unanimous=0)
 
     @property
     def epistemic(self) -> np.ndarray:
-        """The mean variance over draws: where the model is unsure. With `disagreement` it adds up to p(1 - p)."""
-        return self._full(self.voxels.values[2], sure=0)
+        """The mean variance over draws: where the model is uncertain. With `disagreement` it adds up to p(1 - p)."""
+        return self._full(self.voxels.values[2], unanimous=0)
 
     @property
     def vote(self) -> np.ndarray:
@@ -226,43 +222,32 @@ class Prediction:
         """The mean 1 - IoU between ``count`` samples, and between those of them that share a hypothesis."""
         groups = self.sampling.places(count)
         blocks = self._blocks(np.arange(self.sampling.reach.sum()))
-        matrix = distances_from(sum((intersections(bits) for _, bits in blocks), np.array(len(self.voxels.sure))))
+        unanimous = np.array(len(self.voxels.unanimous))
+        matrix = distances_from(sum((intersections(bits) for _, bits in blocks), unanimous))
         chosen = np.concatenate(groups)
         within = sum(matrix[np.ix_(group, group)].mean() * len(group) for group in groups if len(group)) / count
         return float(matrix[np.ix_(chosen, chosen)].mean()), float(within)
 
 
-@dataclass(frozen=True)
-class Result(Mapping[str, Prediction]):
+class Result(UserDict[str, Prediction]):
     """An image's predictions, by structure. Its own maps have a first axis of structures if there are several."""
 
-    structures: Mapping[str, Prediction]
-
-    def __getitem__(self, structure: str) -> Prediction:
-        return self.structures[structure]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.structures)
-
-    def __len__(self) -> int:
-        return len(self.structures)
-
-    @staticmethod
-    def _stacked(maps: list[np.ndarray]) -> np.ndarray:
+    def _stacked(self, name: str) -> np.ndarray:
+        maps = [getattr(prediction, name) for prediction in self.values()]
         return maps[0] if len(maps) == 1 else np.stack(maps)
 
     @property
     def probability(self) -> np.ndarray:
-        return self._stacked([prediction.probability for prediction in self.values()])
+        return self._stacked("probability")
 
     @property
     def consensus(self) -> np.ndarray:
-        return self._stacked([prediction.consensus for prediction in self.values()])
+        return self._stacked("consensus")
 
     @property
     def disagreement(self) -> np.ndarray:
-        return self._stacked([prediction.disagreement for prediction in self.values()])
+        return self._stacked("disagreement")
 
     @property
     def epistemic(self) -> np.ndarray:
-        return self._stacked([prediction.epistemic for prediction in self.values()])
+        return self._stacked("epistemic")

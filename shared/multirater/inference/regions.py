@@ -1,7 +1,5 @@
 """Where a network is run: the windows that cover a large image, and the boxes in them that are worth sampling."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence
@@ -21,11 +19,12 @@ MOST_BOXES = 8
 
 
 def windows(shape: Sequence[int], divisor: int) -> list[tuple[Box, Box]]:
-    """Windows with their cores. The cores cover the image once, and a margin round each gives it its context.
+    """Windows with their cores. The cores cover the image once, and a margin around each gives it its context.
 
     All start at multiples of the divisor, so a window is pooled just as the whole image would be.
     """
-    margin, parts = MARGINS[len(shape)], [1] * len(shape)
+    margin = MARGINS[len(shape)]
+    parts = [1] * len(shape)
     while True:
         steps = [math.ceil(size / count / divisor) * divisor for size, count in zip(shape, parts, strict=True)]
         spans = [min(step + 2 * margin, size) for step, size in zip(steps, shape, strict=True)]
@@ -36,13 +35,14 @@ def windows(shape: Sequence[int], divisor: int) -> list[tuple[Box, Box]]:
     return [(grown(core, margin, margin, shape, divisor), core) for core in itertools.product(*sides)]
 
 
-def _touch(first: Box, second: Box) -> bool:
-    return all(a.start <= b.stop and b.start <= a.stop for a, b in zip(first, second, strict=True))
+def _intersection(first: Box, second: Box) -> Box:
+    """A side has the size 0 where the boxes only touch, and a negative one where they are apart."""
+    return tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
 
 
 def _merged(boxes: list[Box]) -> list[Box]:
     for first, second in itertools.combinations(boxes, 2):
-        if _touch(first, second):
+        if min(sizes(_intersection(first, second))) >= 0:
             return _merged([enclosing([first, second]), *(box for box in boxes if box not in (first, second))])
     return boxes
 
@@ -55,20 +55,17 @@ def _cost(box: Box) -> int:
 def uncertain_boxes(probes: Tensor, core: Box) -> list[Box]:
     """Separate boxes in the core that hold all but certain background, from two draws' ``(2, count, *spatial)`` logits.
 
-    The allowance grows with the gap between the draws, so it widens where an unfamiliar image unsettles the network.
+    The allowance grows with the gap between the draws, so it widens where the network is uncertain.
     """
     first, second = probes.float()
     possible = ((first.maximum(second) + SPREADS * (first - second).abs()).amax(dim=0) > -CERTAIN).cpu().numpy()
     cells = possible
     for axis, size in enumerate(possible.shape):
         cells = np.logical_or.reduceat(cells, np.arange(0, size, CELL), axis)
-    found = ndimage.find_objects(ndimage.label(cells, np.ones([3] * cells.ndim))[0])
-    boxes = [grown(tuple(slice(s.start * CELL, s.stop * CELL) for s in box), 1, 0, possible.shape) for box in found]
+    blobs = ndimage.find_objects(ndimage.label(cells, np.ones([3] * cells.ndim))[0])
+    boxes = [grown(tuple(slice(s.start * CELL, s.stop * CELL) for s in box), 1, 0, possible.shape) for box in blobs]
     boxes = _merged(boxes) if len(boxes) <= 8 * MOST_BOXES else boxes
     if len(boxes) > MOST_BOXES or (boxes and _cost(enclosing(boxes)) <= sum(map(_cost, boxes))):
         boxes = [enclosing(boxes)]
-    cut = [
-        tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box, core, strict=True))
-        for box in boxes
-    ]
+    cut = [_intersection(box, core) for box in boxes]
     return [box for box in cut if min(sizes(box)) > 0]

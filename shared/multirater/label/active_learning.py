@@ -1,7 +1,5 @@
 """Active learning: scoring each image by the model's uncertainty, and serving the highest next."""
 
-from __future__ import annotations
-
 import logging
 import time
 from typing import Any
@@ -70,7 +68,8 @@ class MostUncertain(Strategy):
             served = infos[image].get(SERVED, {}).get(tag, 0)
             return served if now - served < HELD_FOR else 0, SCORE not in infos[image], -infos[image].get(SCORE, 0)
 
-        if (chosen := min(images, key=rank, default=None)) is None:
+        if not images:
             return None
+        chosen = min(images, key=rank)
         datastore.update_image_info(chosen, {SERVED: infos[chosen].get(SERVED, {}) | {tag: now}})
         return {"id": chosen, SCORE: infos[chosen].get(SCORE)}

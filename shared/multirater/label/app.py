@@ -1,7 +1,5 @@
 """A MONAI Label app for several annotators, with active learning."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Keeping each annotator's label. MONAI Label keeps one final label per image, so the last to save would win."""
 
-from __future__ import annotations
-
 from typing import Any
 from urllib.parse import quote
 

@@ -1,7 +1,5 @@
 """Starting MONAI Label with our app, on copies of some bundles."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys

@@ -5,8 +5,6 @@ gives the inferer one tensor. So each of ours also iterates, to a step that answ
 the command, and the item travels in that tensor's metadata.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
@@ -32,7 +30,6 @@ from ..planning.stored import escape
 from ..transforms import load as transforms
 
 Request = dict[str, Any]
-Steps = Iterator[Callable[[Request], Request]]
 
 ITEM = "multirater_item"
 SCALES = {"probability": 255, "disagreement": 1020, "epistemic": 1020}  # viewers cast to 8 bits
@@ -65,19 +62,18 @@ def _chosen(request: Request, name: str, choices: list[str]) -> str:
 
 
 def _plan_for(request: Request, plan: Any) -> Any:
-    return (
-        replace(plan, assume_hounsfield=True) if _option(request, "assume_hounsfield", "").lower() == "true" else plan
-    )
+    is_assumed = _option(request, "assume_hounsfield", "").lower() == "true"
+    return replace(plan, assume_hounsfield=True) if is_assumed else plan
 
 
-def _carrying(request: Request, item: dict[str, Any]) -> Request:
+def _with_item(request: Request, item: dict[str, Any]) -> Request:
     source = item["source"]
     affine = source.affine if isinstance(source, Image) else None
     return request | {"image": MetaTensor(torch.zeros(1), meta={ITEM: item, "original_affine": affine})}
 
 
 def _as_label_writes(array: np.ndarray, source: Image | np.ndarray) -> np.ndarray:
-    """Of two axes for a picture, and of three wherever the affine must be written."""
+    """Of two axes for a PNG or TIFF image, and of three wherever the affine must be written."""
     flat = not isinstance(source, Image) or (source.affine is None and source.voxels.shape[3] == 1)
     return array.reshape(array.shape[:2]) if flat else array.reshape((*array.shape, 1)[:3])
 
@@ -91,37 +87,38 @@ def _scan(path: Path) -> Image:
         return replace(image, shape=image.voxels.shape[1:], spatial_dims=3)
 
 
-class PrepareCase(transforms.PrepareCase):
+class LabelStep:
+    """Iterates to its ``_step``, which takes Label's request and returns it with more keys."""
+
+    def __iter__(self: Any) -> Iterator[Callable[[Request], Request]]:
+        yield self._step
+
+
+class PrepareCase(transforms.PrepareCase, LabelStep):
     __doc__ = transforms.PrepareCase.__doc__
 
-    def __iter__(self) -> Steps:
-        yield self._read_request
-
-    def _read_request(self, request: Request) -> Request:
+    def _step(self, request: Request) -> Request:
         """For a bundle with a tracker, each click in ``foreground`` is a voxel to start from."""
-        path, item = Path(request["image_path"]), {"structures": self.plan.structures, "draws": request.get("draws")}
+        path = Path(request["image_path"])
+        plan = _plan_for(request, self.plan)
+        item = {"structures": self.plan.structures, "draws": request.get("draws")}
         if self.tracker and (clicks := request.get("foreground")):
             source = _scan(path)
             marks = [Mark.within(source, click, "foreground") for click in clicks]
-            item |= replace(self, plan=_plan_for(request, self.plan)).at_points(source, marks)
+            item |= replace(self, plan=plan).at_points(source, marks)
         else:
-            item |= transforms.prepared(_plan_for(request, self.plan), read_file(path, self.plan.spatial_dims))
-        return _carrying(request, item)
+            item |= transforms.prepared(plan, read_file(path, plan.spatial_dims))
+        return _with_item(request, item)
 
 
-class LoadItems(classes.LoadItems):
+class LoadItems(classes.LoadItems, LabelStep):
     __doc__ = classes.LoadItems.__doc__
 
-    def __iter__(self) -> Steps:
-        yield self._read_request
-
-    def _read_request(self, request: Request) -> Request:
+    def _step(self, request: Request) -> Request:
         path = Path(request["image_path"])
         source = read_item(Case(path.name, {UNNAMED: path}), self.plan.spatial_dims)
-        return _carrying(
-            request,
-            {"source": source, "image": _plan_for(request, self.plan).prepare(source), "classes": self.plan.classes},
-        )
+        image = _plan_for(request, self.plan).prepare(source)
+        return _with_item(request, {"source": source, "image": image, "classes": self.plan.classes})
 
 
 def _requested(inputs: torch.Tensor, network: Any) -> dict[str, Any] | None:
@@ -139,45 +136,40 @@ class HypothesisInferer(inferer.HypothesisInferer):
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> list[Result]:
         if (item := _requested(inputs, network)) is None:
             return super().__call__(inputs, network, *args, **kwargs)
-        own, draws = copy.copy(self), self.draws if item["draws"] is None else item["draws"]
-        own.draws = inferer.checked_count("draws", int(draws) if str(draws).isdecimal() else draws)
-        return [own.predict(item, folded(network))]
+        draws = self.draws if item["draws"] is None else item["draws"]
+        for_request = copy.copy(self)
+        for_request.draws = inferer.checked_count("draws", int(draws) if str(draws).isdecimal() else draws)
+        return [for_request.predict(item, folded(network))]
 
 
 class ClassInferer(classes.ClassInferer):
     __doc__ = classes.ClassInferer.__doc__
 
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> np.ndarray:
-        item = _requested(inputs, network)
-        return (
-            super().__call__(inputs, network)
-            if item is None
-            else super().__call__(item["image"][None], folded(network))
-        )
+        if (item := _requested(inputs, network)) is None:
+            return super().__call__(inputs, network)
+        return super().__call__(item["image"][None], folded(network))
 
 
-class Postprocess(postprocessing.Postprocess):
+class Postprocess(postprocessing.Postprocess, LabelStep):
     __doc__ = postprocessing.Postprocess.__doc__
 
-    def __iter__(self) -> Steps:
-        yield self._answer
-
-    def _answer(self, request: Request) -> Request:
+    def _step(self, request: Request) -> Request:
         """Masks are numbered by structure, inner ones on top. A map is the highest over the structures, in 8 bits."""
-        item, result = request["image"].meta[ITEM], self(request)["pred"]
-        structures, first = item["structures"], next(iter(result.values()))
+        item = request["image"].meta[ITEM]
+        result = self(request)["pred"]
+        first = next(iter(result.values()))
         name = _chosen(request, "map", ["consensus", *SCALES, *first.names])
         wanted = _chosen(request, "structure", [ALL, *result])
         answer = np.zeros(first.grid.shape, np.uint8, order="F")
-        depths = {own: sum(is_inside(structures[own], other) for other in structures.values()) for own in result}
-        for own in sorted(result if wanted == ALL else [wanted], key=depths.__getitem__):
+        structures = item["structures"]
+        depths = {key: sum(is_inside(structures[key], other) for other in structures.values()) for key in result}
+        for key in sorted(result if wanted == ALL else [wanted], key=depths.__getitem__):
             if name in SCALES:
-                np.maximum(answer, (getattr(result[own], name) * SCALES[name]).round(), answer, casting="unsafe")
+                np.maximum(answer, (getattr(result[key], name) * SCALES[name]).round(), answer, casting="unsafe")
             else:
-                answer[result[own].mask(["consensus", *first.names].index(name))] = list(result).index(own) + 1
-        summaries = {
-            own: outputs.summary(prediction, prediction.sampling.max_samples) for own, prediction in result.items()
-        }
+                answer[result[key].mask(["consensus", *first.names].index(name))] = list(result).index(key) + 1
+        summaries = {key: outputs.summary(result[key], result[key].sampling.max_samples) for key in result}
         report = {"map": name, "scale": SCALES.get(name, 1), "structures": summaries}
         report["epistemic"] = max(summary["epistemic"] for summary in summaries.values())
         masks = dict.fromkeys(OUTPUTS, _as_label_writes(answer, item["source"]))
@@ -185,7 +177,7 @@ class Postprocess(postprocessing.Postprocess):
         return request | masks | {"pred_meta_dict": geometry, "result": report}
 
 
-class KeepProbabilities:
+class KeepProbabilities(LabelStep):
     """A classifier's ``postprocessing``: keeps what is `Classified` of a batch."""
 
     def __init__(self, bundle_root: str = "") -> None:
@@ -193,21 +185,16 @@ class KeepProbabilities:
         self.wants_scores = "classification" in name and "segmentation" not in name  # Label goes by the folder's name
 
     def __call__(self, data: dict[str, Any]) -> classes.Classified:
-        return classes.Classified.from_batch(data)
+        names = [item.name for item in data["items"]]
+        return classes.Classified(names, classes.fingerprints(data["image"].numpy()), data["faults"], data["pred"])
 
-    def __iter__(self) -> Steps:
-        yield self._answer
-
-    def _answer(self, request: Request) -> Request:
+    def _step(self, request: Request) -> Request:
         """An image filled with the class's number, and the probabilities beside it."""
         item, probabilities = request["image"].meta[ITEM], request["pred"]
         if self.wants_scores:
             return request | {"pred": MetaTensor(probabilities)}
         source = item["source"]
-        filled = np.full(
-            source.shape if isinstance(source, Image) else (1, 1),
-            probabilities.argmax(),
-            np.min_scalar_type(len(probabilities)),
-        )
-        found = classes.Classification.from_probabilities(item["classes"], probabilities)
-        return request | {"pred": _as_label_writes(filled, source), "result": asdict(found)}
+        shape = source.shape if isinstance(source, Image) else (1, 1)
+        filled = np.full(shape, probabilities.argmax(), np.min_scalar_type(len(probabilities)))
+        classification = classes.Classification.from_probabilities(item["classes"], probabilities)
+        return request | {"pred": _as_label_writes(filled, source), "result": asdict(classification)}

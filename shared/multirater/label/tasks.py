@@ -1,7 +1,5 @@
 """A model's versions: inference with the latest, and fine-tuning it into the next."""
 
-from __future__ import annotations
-
 import subprocess
 import sys
 import threading
@@ -32,11 +30,8 @@ class Versions:
 
     @property
     def latest(self) -> Path:
+        """The folder of the highest version."""
         return max((path for path in self.folder.iterdir() if path.name.isdecimal()), key=lambda path: int(path.name))
-
-    def plan(self) -> Any:
-        """The latest version's plan."""
-        return load_plan(self.latest)
 
 
 class Inference(InferTask):
@@ -89,7 +84,7 @@ class Training(TrainTask):
         output = folder / "unfinished" / folder.name
         chosen = self.config() | request
         with exclusive(folder):
-            plan = self.versions.plan()
+            plan: Any = load_plan(self.versions.latest)
             settings = {
                 "config_file": repr(str(self.versions.latest / "configs/train.json")),
                 "dataset_dir": self.studies,
@@ -106,4 +101,4 @@ class Training(TrainTask):
             options = [f"--{name}={value}" for name, value in settings.items()]
             subprocess.run([sys.executable, "-m", "monai.bundle", "run", *options], check=True)
             version = output.rename(folder / str(int(self.versions.latest.name) + 1))
-        return {"version": version.name, "raters": list(self.versions.plan().raters)}
+        return {"version": version.name, "raters": list(load_plan(version).raters)}

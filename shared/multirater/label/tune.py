@@ -1,7 +1,5 @@
 """Training as MONAI Label's stock app asks for it: on one unnamed mask per image, into the bundle's own weights."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -40,11 +38,11 @@ def tune(run: Run) -> None:
     """Fine-tune what the hypotheses share. The decoders stay as they are, and with them the raters' differences."""
     if run.classifies:
         raise InputError("MONAI Label sent masks, and this bundle learns classes. Train it on a table of labels.")
-    bundle, config = Path(run["bundle_root"]), run.config
+    bundle = Path(run["bundle_root"])
     output = bundle / "training" / "label"
     plan = replace(run["plan"], structures=numbered(run["plan"].structures), raters=[RATER])
-    loader, *handlers = config["train"]["handlers"]
-    lenient = loader["_target_"] == "CheckpointLoader"  # Label's own, which would pass over keys that do not fit
+    loader, *handlers = run.config["train"]["handlers"]
+    lenient = loader["_target_"] == "CheckpointLoader"  # Label's own, which would skip keys that do not fit
     values: dict[str, Any] = {"plan": plan, "output_dir": output, "learning_rate": run["learning_rate"] * RATE}
     values |= crop_settings(run, plan)
     values["train#handlers"] = handlers if lenient else [loader, *handlers]

@@ -1,7 +1,5 @@
 """The loss for class labels that may be wrong (Tanno et al. 2019)."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """Losses for named and for anonymous raters. In each, a mask that nobody drew adds nothing."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -66,7 +64,8 @@ def set_loss(
     neither does. ``repulsion`` below 1 trades diversity among the masks for their closeness to the raters.
     A ``base`` loss takes the place of the second term.
     """
-    scored, shape = present.any(dim=-1), (-1, 1, *logits.shape[3:])
+    scored = present.any(dim=-1)
+    shape = (-1, 1, *logits.shape[3:])
     logits, weights, present = logits[scored].flatten(2), weights[scored], present[scored]
     masks = (masks[scored].flatten(2) >= 0.5).float()
     share = present / present.sum(dim=1, keepdim=True)
@@ -99,7 +98,7 @@ class MultiRaterLoss:
     Attributes:
         cases: how many cases the training set has.
         base: any MONAI loss on logits and a target, in place of Dice plus cross-entropy.
-        shuffle: deal the raters out to the heads at random, as the paper does when they are anonymous.
+        shuffle: assign the raters to the heads at random, as the paper does when they are anonymous.
         mean_map: fit one output to the mean of the raters.
     """
 
@@ -128,8 +127,8 @@ class MultiRaterLoss:
         places = batch["rater"]
         if self.shuffle:
             places = torch.rand(len(places), heads).argsort().to(places.device).gather(1, places)
-        dealt = (F.one_hot(places, heads)[:, None] * present[..., None]).to(masks.dtype).mT
-        return (dealt @ masks.flatten(3)).unflatten(3, masks.shape[3:]), dealt.any(dim=3)
+        assignment = (F.one_hot(places, heads)[:, None] * present[..., None]).to(masks.dtype).mT
+        return (assignment @ masks.flatten(3)).unflatten(3, masks.shape[3:]), assignment.any(dim=3)
 
     def __call__(self, output: dict[str, Any], batch: dict[str, Tensor]) -> Tensor:
         logits = output["logits"].to(torch.float32, memory_format=torch.contiguous_format)
@@ -154,7 +153,8 @@ class ConsensusLoss:
         if weights is None:
             return head_loss(logits.mean(dim=2, keepdim=True), masks, present)
         drawn = masks.flatten(3).amax(dim=3) >= 0.5
-        shares, nothing = F.normalize(weights[..., :-1].detach(), p=1, dim=2), weights[..., -1:]
+        shares = F.normalize(weights[..., :-1].detach(), p=1, dim=2)
+        nothing = weights[..., -1:]
         mean = torch.einsum("bsh,bsh...->bs...", shares, logits)[:, :, None]
         shortfall = (math.log(MAJORITY) - torch.where(drawn, 1 - nothing, nothing).clamp(min=1e-6).log()).relu()
         return head_loss(mean, masks, present & drawn) + (shortfall * present).mean()

@@ -1,7 +1,5 @@
 """A stock MONAI loss, applied to one rater's binary mask."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor, nn
 
@@ -20,14 +18,12 @@ class BinaryLoss:
         self.loss = loss
         parts = list(loss.modules())
         self.takes_indices = any(getattr(part, "to_onehot_y", False) for part in parts)
-        self.has_softmax = any(
-            getattr(part, name, False) is True for part in parts for name in ("softmax", "use_softmax")
-        )
+        options = [getattr(part, name, False) for part in parts for name in ("softmax", "use_softmax")]
+        self.has_softmax = any(option is True for option in options)
         self.has_background = self.takes_indices or self.has_softmax or isinstance(loss, nn.CrossEntropyLoss)
         for part in parts:
-            if vars(part).get("sigmoid") is False and not (
-                vars(part).get("softmax") or getattr(part, "other_act", None)
-            ):
+            has_activation = vars(part).get("softmax") or getattr(part, "other_act", None)
+            if vars(part).get("sigmoid") is False and not has_activation:
                 part.sigmoid = True  # type: ignore[assignment]
 
     def __call__(self, logits: Tensor, masks: Tensor) -> Tensor:
@@ -38,6 +34,5 @@ class BinaryLoss:
         try:
             return self.loss.to(logits.device)(logits, masks).mean()
         except (AssertionError, TypeError, ValueError) as error:
-            raise InputError(
-                f"loss#base fails on one structure's logits ({one_line(error)}). Check its options."
-            ) from error
+            message = f"loss#base fails on one structure's logits ({one_line(error)}). Check its options."
+            raise InputError(message) from error

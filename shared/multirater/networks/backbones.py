@@ -4,8 +4,6 @@ Each maps ``(batch, channels, *spatial)`` to a list of ``(1, batch, *spatial, ch
 decodes, finest first, and then as many that a gating network may pool.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch
@@ -37,7 +35,7 @@ class UNetEncoder(nn.Module):
 class WindowedBackbone(nn.Module):
     """Any network from channels-first images to feature maps of the same size, such as MONAI's.
 
-    It meets only inputs of the size ``window``, in training and in prediction, because instance and group normalisation
+    It gets only inputs of the size ``window``, in training and in prediction, because instance and group normalisation
     make its output depend on that size. An export cannot slide windows, and pads to a multiple of it.
     """
 
@@ -53,10 +51,9 @@ class WindowedBackbone(nn.Module):
         return first[:, 0] if first.dim() > image.dim() else first
 
     @torch.jit.unused
-    def _slid(self, image: Tensor) -> Tensor:
-        padded = pad_to_multiple(
-            image, [size if size > n else 1 for size, n in zip(self.window, image.shape[2:], strict=True)]
-        )
+    def _sliding_window(self, image: Tensor) -> Tensor:
+        multiples = [size if size > n else 1 for size, n in zip(self.window, image.shape[2:], strict=True)]
+        padded = pad_to_multiple(image, multiples)
         if list(padded.shape[2:]) == self.window:
             return self._features(padded)
         return sliding_window_inference(padded, self.window, max(len(image), 2), self._features, mode="gaussian")  # type: ignore[return-value]
@@ -65,6 +62,6 @@ class WindowedBackbone(nn.Module):
         if torch.jit.is_scripting() or torch.jit.is_tracing():
             features = self._features(pad_to_multiple(image, self.window))
         else:
-            features = self._slid(image)
+            features = self._sliding_window(image)
         features = to_draws(crop_to(features, image), 1).contiguous()
         return [features, features]

@@ -4,8 +4,6 @@ Whatever may depend on the draw is laid out as ``(draws, batch, *spatial, channe
 until a random layer is passed, so broadcasting does all the work before that layer once.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -59,7 +57,7 @@ def _noise(seed: int, draw: int, size: int) -> np.ndarray:
     return np.random.default_rng([seed, draw]).standard_normal(size, np.float32)
 
 
-_recent_noise = lru_cache(maxsize=64)(_noise)  # every box of every image meets the same draws
+_recent_noise = lru_cache(maxsize=64)(_noise)  # every box of every image uses the same draws
 
 
 @contextmanager
@@ -73,7 +71,8 @@ def hold_draws(network: nn.Module, draws: Sequence[int], seed: int = 0) -> Itera
     """
     layers = [layer for layer in network.modules() if isinstance(layer, Stochastic)]
     sizes = [layer.noise_size() for layer in layers]
-    noise = np.stack([(_recent_noise if sum(sizes) < 2**21 else _noise)(seed, k, sum(sizes)) for k in draws])
+    make_noise = _recent_noise if sum(sizes) < 2**21 else _noise
+    noise = np.stack([make_noise(seed, draw, sum(sizes)) for draw in draws])
     before = [layer.held for layer in layers]
     for layer, part in zip(layers, torch.from_numpy(noise).split(sizes, dim=1), strict=True):
         layer.held = part
@@ -120,7 +119,8 @@ class Conv(nn.Module):
 
         Repeating and then convolving is one transposed convolution, at 4/9 of the work in 2D and 8/27 in 3D.
         """
-        kernel, width = self.weight, coarse.shape[-1]
+        kernel = self.weight
+        width = coarse.shape[-1]
         spread = kernel[..., :width].transpose(0, kernel.dim() - 1)
         for axis in range(1, kernel.dim() - 1):
             first, middle, last = spread.unbind(axis)
@@ -133,7 +133,8 @@ class Conv(nn.Module):
         return self._convolve(fine, kernel[..., width:].contiguous()) + to_draws(images, coarse.shape[0])
 
     def _convolve(self, features: Tensor, kernel: Tensor) -> Tensor:
-        images, weight, padding = to_images(features), kernel.movedim(kernel.dim() - 1, 1), kernel.shape[1] // 2
+        images, weight = to_images(features), kernel.movedim(kernel.dim() - 1, 1)
+        padding = kernel.shape[1] // 2
         if images.dim() == 4:
             return to_draws(F.conv2d(images, weight, self.bias, padding=padding), features.shape[0])
         return to_draws(F.conv3d(images, weight, self.bias, padding=padding), features.shape[0])

@@ -1,7 +1,5 @@
 """The parts of a U-Net, in 2D and 3D. Features are ``(draws, batch, *spatial, channels)`` throughout."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 from typing import TypeVar
@@ -79,7 +77,8 @@ class ConvUnit(nn.Module):
 
     def fold(self) -> None:
         """Move the normalisation's running statistics into the convolution."""
-        if isinstance(norm := self.norm, nn.BatchNorm2d | nn.BatchNorm3d):
+        norm = self.norm
+        if isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d):
             assert norm.running_var is not None
             assert norm.running_mean is not None
             scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
@@ -131,7 +130,8 @@ class AttentionGate(nn.Module):
 
     def __init__(self, spatial_dims: int, skip_channels: int, coarse_channels: int, bayesian: bool) -> None:
         super().__init__()
-        conv, hidden = convolution(bayesian), max(skip_channels // 2, 1)
+        conv = convolution(bayesian)
+        hidden = max(skip_channels // 2, 1)
         self.skip = conv(spatial_dims, skip_channels, hidden, 1)
         self.coarse = conv(spatial_dims, coarse_channels, hidden, 1)
         self.score = conv(spatial_dims, hidden, 1, 1)
@@ -182,7 +182,7 @@ class Decoder(nn.Module):
         linear: bool = False,
     ) -> None:
         super().__init__()
-        self.halo = convs + 1  # how far a level's output feels the edge of its input
+        self.halo = convs + 1  # how far a level's output depends on the edge of its input
         self.levels = nn.ModuleList()
         coarse = skip_channels[-1]
         for skip, width in zip(skip_channels[-2::-1], channels[::-1], strict=True):
@@ -199,7 +199,7 @@ class Decoder(nn.Module):
 
     @torch.jit.unused
     def around(self, skips: list[Tensor], box: Box, depth: int = 0) -> tuple[Tensor, Box]:
-        """Features round a box, and where it lies in them. Inside it they are just what `forward` gives."""
+        """Features around a box, and the box within them. Inside it they equal what `forward` gives."""
         if depth == len(self.levels):
             return skips[depth], box
         wide = grown(box, self.halo, self.halo, skips[depth].shape[2:-1], step=2)

@@ -61,6 +61,6 @@ class ConfusionClassifier(nn.Module):
 
     @torch.jit.unused
     def rename(self, renaming: Tensor) -> None:
-        """Call class ``renaming[c]`` class ``c`` from now on. What each rater is expected to say stays the same."""
+        """Call class ``renaming[c]`` class ``c`` from now on. Each rater's expected labels stay the same."""
         self.order.copy_(self.order[renaming])
         self.confusion.data.copy_(self.confusion.data[:, renaming])

@@ -1,7 +1,5 @@
 """OMBA-UNet: one encoder, many Bayesian decoders, attention (Hu et al. 2023, arXiv:2306.16556)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from torch import nn
@@ -22,7 +20,7 @@ class OMBAUNet(DecoderPerRater):
     torch.Size([1, 3, 50, 70])
 
     Args:
-        structures: how many structures each hypothesis outlines. They may overlap.
+        structures: how many structures each hypothesis segments. They may overlap.
         raters: how many raters there are; if they are anonymous, the most that one case has.
         anonymous: hypotheses stand for no one rater, and have weights predicted from the image.
         decoders: how many, when raters are anonymous. Named raters get one each, unless this is 1.
@@ -77,10 +75,8 @@ class OMBAUNet(DecoderPerRater):
             )
         backbones: list[nn.Module]
         if backbone is None:
-            backbones = [
-                UNetEncoder(spatial_dims, in_channels, channels, skips)
-                for _ in range(1 if shared_encoder else decoders)
-            ]
+            encoders = 1 if shared_encoder else decoders
+            backbones = [UNetEncoder(spatial_dims, in_channels, channels, skips) for _ in range(encoders)]
         else:
             backbones = [WindowedBackbone(backbone, backbone_window or [64] * spatial_dims)]
         rater_decoders = [

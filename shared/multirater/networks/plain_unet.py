@@ -20,7 +20,8 @@ class PlainUNet(OMBAUNet):
     def __init__(self, raters: int, **arguments: Any) -> None:
         plain: dict[str, Any] = {"anonymous": False, "decoders": 1, "attention": False, "bayesian": ()}
         super().__init__(raters=raters, **(arguments | plain))
-        self.named, self.hypotheses = False, raters
+        self.named = False
+        self.hypotheses = raters
         self.register_buffer("levels_at", ((torch.arange(raters) + 0.5) / raters).logit(), persistent=False)
 
     def decode(self, features: list[Tensor]) -> Tensor:

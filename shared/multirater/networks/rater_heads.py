@@ -1,7 +1,5 @@
 """Rater heads: from a backbone's features to each rater's, or each hypothesis's, logits."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -23,15 +21,14 @@ class GatingNetwork(nn.Module):
         super().__init__()
         self.structures = structures
         self.focus = nn.ModuleList(Conv(spatial_dims, width, 1, 1) for width in channels)
-        self.score = nn.Sequential(
-            nn.Linear(sum(channels), 128), nn.ReLU(), nn.Linear(128, structures * (hypotheses + 1))
-        )
+        outputs = structures * (hypotheses + 1)
+        self.score = nn.Sequential(nn.Linear(sum(channels), 128), nn.ReLU(), nn.Linear(128, outputs))
 
     def forward(self, levels: list[Tensor]) -> Tensor:
         pooled: list[Tensor] = []
         for index, focus in enumerate(self.focus):
-            where = focus(levels[index])[0].flatten(1).softmax(dim=1)
-            pooled.append((where[:, None].to(levels[index].dtype) @ levels[index][0].flatten(1, -2))[:, 0])
+            attention = focus(levels[index])[0].flatten(1).softmax(dim=1)
+            pooled.append((attention[:, None].to(levels[index].dtype) @ levels[index][0].flatten(1, -2))[:, 0])
         scores = self.score(torch.cat(pooled, dim=1)).float().unflatten(1, (self.structures, -1))
         nothing = scores[..., -1:].sigmoid()
         return torch.cat([scores[..., :-1].softmax(dim=-1) * (1 - nothing), nothing], dim=-1)
@@ -51,6 +48,7 @@ class RaterDecoder(nn.Module):
 
     @torch.jit.unused
     def within(self, skips: list[Tensor], box: Box) -> Tensor:
+        """`forward` inside a box, with little work outside it."""
         features, part = self.decoder.around(skips, box)
         return self.head(features)[:, :, *part]
 
@@ -124,7 +122,7 @@ class DecoderPerRater(Segmenter):
             *skips, coarse = self._skips(features, index)
             maps.append([])
             for skip, level in zip(skips[::-1], decoder.get_submodule("decoder.levels").children(), strict=True):
-                if isinstance(gate := level.gate, nn.Module):
-                    maps[-1].append(gate(skip, coarse)[0, ..., 0])
+                if isinstance(level.gate, nn.Module):
+                    maps[-1].append(level.gate(skip, coarse)[0, ..., 0])
                 coarse = level(skip, coarse)
         return maps

@@ -1,7 +1,5 @@
 """What every segmentation network offers: weighted hypotheses."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 import torch

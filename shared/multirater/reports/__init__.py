@@ -1,1 +1,1 @@
-"""From predictions and raters' masks to scores, tables and pictures."""
+"""Figures, tables and pages."""

@@ -1,7 +1,5 @@
 """Charts of a whole data set: calibration, agreement, confusion and skill."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,69 +8,74 @@ import numpy as np
 
 from ..io.colours import COLOURS
 from .drawing import literal, new_figure, png
-from .page import Picture
+from .page import Figure
 
 MOST_NAMES = 40
 MOST_MATRICES = 12
 
 
-def calibration_chart(predicted: Sequence[float], observed: Sequence[float], meaning: str) -> Picture:
-    """What happened against the predicted probability."""
+def calibration_chart(curve: dict[str, Any], meaning: str) -> Figure:
+    """The reliability diagram of a `calibration_curve`. ``meaning`` labels the observed share."""
     figure = new_figure(4.2, 4.2, layout="constrained")
     axes = figure.subplots()
     axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
-    axes.plot(predicted, observed, color=COLOURS[-1], marker="o")
+    axes.plot(curve["predicted"], curve["voted"], color=COLOURS[-1], marker="o")
     axes.set(xlabel="Predicted probability", ylabel=meaning, aspect=1)
-    return Picture(png(figure), f"{meaning} against the predicted probability")
+    return Figure(png(figure), f"{meaning} against the predicted probability")
 
 
-def _heat_map(axes: Any, values: np.ndarray, names: Sequence[str], low: float, written: bool) -> Any:
-    drawn = axes.imshow(np.ma.masked_invalid(values), cmap="cividis", vmin=low, vmax=1)
+def _heat_map(axes: Any, values: np.ndarray, names: Sequence[str], low: float, annotate: bool) -> Any:
+    heat_map = axes.imshow(np.ma.masked_invalid(values), cmap="cividis", vmin=low, vmax=1)
     labels = [literal(name, 14) for name in names] if len(names) <= MOST_NAMES else []
-    upright = max(map(len, labels), default=0) <= 2 and len(labels) <= 20
-    axes.set_xticks(range(len(labels)), labels, fontsize=8, rotation=0 if upright else 90)
+    horizontal = max(map(len, labels), default=0) <= 2 and len(labels) <= 20
+    axes.set_xticks(range(len(labels)), labels, fontsize=8, rotation=0 if horizontal else 90)
     axes.set_yticks(range(len(labels)), labels, fontsize=8)
-    for (row, column), value in np.ndenumerate(values if written else np.zeros((0, 0))):
-        if not np.isnan(value):
+    for (row, column), value in np.ndenumerate(values):
+        if annotate and not np.isnan(value):
             colour = "black" if value > (1 + low) / 2 else "white"
             axes.text(column, row, f"{value:.2f}", ha="center", va="center", fontsize=8, color=colour)
-    return drawn
+    return heat_map
 
 
-def agreement_chart(matrix: np.ndarray, raters: Sequence[str], title: str) -> Picture:
+def agreement_chart(matrix: np.ndarray, raters: Sequence[str], title: str) -> Figure:
     """Each pair of raters. A pair with too little in common is left blank."""
     side = min(2.6 + 0.3 * len(raters), 8)
     figure = new_figure(side + 1, side, layout="constrained")
-    axes, matrix = figure.subplots(), np.where(np.eye(len(raters), dtype=bool), np.nan, matrix)
+    matrix = np.where(np.eye(len(raters), dtype=bool), np.nan, matrix)
+    axes = figure.subplots()
     low = min(math.floor(np.nanmin(matrix, initial=1) * 10) / 10, 0.9)
     figure.colorbar(_heat_map(axes, matrix, raters, low, len(raters) <= 12), shrink=0.7)
     axes.set_title(literal(title, 50), fontsize=10)
-    return Picture(png(figure), title)
+    return Figure(png(figure), title)
 
 
-def confusion_chart(matrices: np.ndarray, titles: Sequence[str], classes: Sequence[str], said: str = "Said") -> Picture:
-    """A heat map per ``(true, said)`` matrix."""
+def confusion_chart(
+    matrices: np.ndarray, titles: Sequence[str], classes: Sequence[str], xlabel: str = "Label"
+) -> Figure:
+    """A heat map per ``(true, observed)`` matrix."""
     columns = min(len(matrices), 4)
-    rows, side = math.ceil(len(matrices) / columns), 2.75 if len(matrices) > 1 else 4.4
+    rows = math.ceil(len(matrices) / columns)
+    side = 2.75 if len(matrices) > 1 else 4.4
     figure = new_figure(side * columns + 0.8, (side + 0.3) * rows + 0.3, layout="constrained")
     grid = figure.subplots(rows, columns, squeeze=False)
     for axes, matrix, title in zip(grid.flat, matrices, titles, strict=False):
-        drawn = _heat_map(axes, matrix, classes if len(classes) <= 20 else [], 0, len(classes) <= 5)
+        heat_map = _heat_map(axes, matrix, classes if len(classes) <= 20 else [], 0, len(classes) <= 5)
         axes.set_title(literal(title, 34), fontsize=9)
     for axes in grid.flat[len(matrices) :]:
         axes.set_visible(False)
-    figure.supxlabel(said, fontsize=10)
+    figure.supxlabel(xlabel, fontsize=10)
     figure.supylabel("True class", fontsize=10)
-    figure.colorbar(drawn, ax=grid, shrink=0.8 / rows)
-    return Picture(png(figure), "Confusion matrices of " + ", ".join(titles))
+    figure.colorbar(heat_map, ax=grid, shrink=0.8 / rows)
+    return Figure(png(figure), "Confusion matrices of " + ", ".join(titles))
 
 
-def skill_chart(skills: np.ndarray, raters: Sequence[str]) -> Picture:
+def skill_chart(skills: np.ndarray, raters: Sequence[str]) -> Figure:
     """``(3, raters)`` skills with their intervals, from left to right."""
     figure = new_figure(min(3 + 0.3 * len(raters), 11.8), 3.4, layout="constrained")
-    axes, (skill, low, high) = figure.subplots(), skills
+    axes = figure.subplots()
+    skill, low, high = skills
     axes.errorbar(range(len(raters)), skill, [skill - low, high - skill], fmt="o", color=COLOURS[-1], markersize=4)
     labels = [literal(rater, 14) for rater in raters] if len(raters) <= 2 * MOST_NAMES else []
     axes.set_xticks(range(len(labels)), labels, fontsize=8, rotation=90)
     axes.set(ylabel="Skill", ylim=(-0.03, 1.03), xlim=(-0.7, len(raters) - 0.3))
-    return Picture(png(figure), "Each annotator's skill with its interval")
+    return Figure(png(figure), "Each annotator's skill with its interval")

@@ -16,7 +16,7 @@ DPI = 90
 
 
 def new_figure(width: float, height: float, **options: Any) -> Figure:
-    """Sizes are in inches."""
+    """An empty Matplotlib figure, with its size in inches."""
     from matplotlib.figure import Figure  # slow to import, and only reports need it
 
     return Figure(figsize=(width, height), dpi=DPI, **options)
@@ -29,19 +29,19 @@ def literal(name: str, most: int = 24) -> str:
 
 
 def png(figure: Figure) -> bytes:
-    """The same bytes from run to run."""
+    """A figure as a PNG file, with the same bytes from run to run."""
     buffer = io.BytesIO()
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of letters that the font lacks
         figure.savefig(buffer, format="png")
     return buffer.getvalue()
 
 
-def stacked(pictures: Sequence[bytes]) -> bytes:
+def stacked(files: Sequence[bytes]) -> bytes:
     """PNG files, one below the other."""
-    images = [PIL.Image.open(io.BytesIO(picture)) for picture in pictures]
-    sheet = PIL.Image.new("RGB", (max(own.width for own in images), sum(own.height for own in images)), "white")
+    images = [PIL.Image.open(io.BytesIO(file)) for file in files]
+    sheet = PIL.Image.new("RGB", (max(part.width for part in images), sum(part.height for part in images)), "white")
     for index, image in enumerate(images):
-        sheet.paste(image, (0, sum(own.height for own in images[:index])))
+        sheet.paste(image, (0, sum(part.height for part in images[:index])))
     buffer = io.BytesIO()
     sheet.save(buffer, format="png")
     return buffer.getvalue()

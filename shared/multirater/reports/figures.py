@@ -1,6 +1,4 @@
-"""Pictures of one case: its raters beside an estimate, its samples, and where the decoders look."""
-
-from __future__ import annotations
+"""Figures of one case: its raters beside an estimate, its samples, and where the decoders look."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,22 +12,23 @@ from ..io.colours import COLOURS
 from ..io.image import Image
 from ..metrics import error_map, gamma_map
 from .drawing import literal, new_figure, png
-from .page import Picture
+from .page import Figure
 from .planes import Plane, display_array, planes
 
 WIDTH = 11.8
-MAPS = {"probability": ("cividis", 1.0), "disagreement": ("magma", 0.25), "epistemic": ("magma", 0.0)}  # 0: its own
+MAPS = {"probability": ("cividis", 1.0), "disagreement": ("magma", 0.25), "epistemic": ("magma", 0.0)}  # 0: autoscale
 STYLES = ("solid", "dashed", "dotted")
 SAMPLES_SHOWN = 6
+SIDE_LABEL_BOX = {"fc": "black", "lw": 0, "pad": 1}
 GAPS = {"wspace": 0.03, "hspace": 0.03}
 
 
 @dataclass(frozen=True, eq=False)
-class Shown:
+class CaseView:
     """One structure of one case.
 
     Attributes:
-        attention: from an upright voxel to, per decoder, the image and each gate's coefficients round it.
+        attention: given a canonical voxel, returns per decoder the image and each gate's coefficients around it.
     """
 
     title: str
@@ -39,18 +38,19 @@ class Shown:
     attention: Callable[[Sequence[int]], list[list[np.ndarray]]] | None = None
 
     @cached_property
-    def view(self) -> tuple[list[Plane], list[int]]:
+    def planes(self) -> tuple[list[Plane], list[int]]:
         """The planes where the raters differ most, from each other and from the estimate."""
         consensus = self.estimate.consensus
-        outlined, dispute = self.estimate.probability > 0.05, np.zeros_like(consensus, np.uint8)
+        foreground = self.estimate.probability > 0.05
+        dispute = np.zeros_like(consensus, np.uint8)
         for mask in self.raters.values():
-            outlined |= mask
+            foreground |= mask
             dispute += mask != consensus
-        return planes(self.image, outlined, dispute)
+        return planes(self.image, foreground, dispute)
 
 
-def _sheet(shapes: Sequence[float], columns: int, title: str, width: float = WIDTH) -> tuple[Any, Any]:
-    """A grid of bare axes with a row for each ratio of height to width, and room for a key below."""
+def _axes_grid(shapes: Sequence[float], columns: int, title: str, width: float = WIDTH) -> tuple[Any, Any]:
+    """A grid of bare axes with a row for each ratio of height to width, and room for a legend below."""
     height = (width - 0.4) / columns * sum(shapes) + 1.15
     figure = new_figure(width, height)
     margins = {"left": 0.3 / width, "right": 1 - 0.1 / width, "top": 1 - 0.62 / height, "bottom": 0.53 / height}
@@ -61,33 +61,33 @@ def _sheet(shapes: Sequence[float], columns: int, title: str, width: float = WID
     return figure, grid
 
 
-def _backdrop(axes: Any, shown: Shown, plane: Plane) -> None:
-    values = np.nan_to_num(plane.sample(shown.image.voxels[0].reshape(shown.image.shape)).astype(float))
-    inside = values[np.any([plane.sample(mask) for mask in shown.raters.values()], axis=0)]
+def _show_image(axes: Any, view: CaseView, plane: Plane) -> None:
+    values = np.nan_to_num(plane.sample(view.image.voxels[0].reshape(view.image.shape)).astype(float))
+    inside = values[np.any([plane.sample(mask) for mask in view.raters.values()], axis=0)]
     low, high = np.percentile(values, [1, 99.5])
     if inside.size > 0.02 * values.size:  # air and bone would leave soft tissue one flat grey
-        middle, spread = np.median(inside), 4 * np.ptp(np.percentile(inside, [5, 95])) + (high - low) / 20
+        middle = np.median(inside)
+        spread = 4 * np.ptp(np.percentile(inside, [5, 95])) + (high - low) / 20
         low, high = max(low, middle - spread), min(high, middle + spread)
     axes.imshow(values, cmap="gray", vmin=low, vmax=max(high, low + 1e-9), aspect=plane.aspect)
     for side, place in zip(plane.sides, [(0.02, 0.5), (0.5, 0.93)], strict=False):
-        axes.text(
-            *place, side, color="white", fontsize=9, transform=axes.transAxes, bbox={"fc": "black", "lw": 0, "pad": 1}
-        )
+        axes.text(*place, side, color="white", fontsize=9, transform=axes.transAxes, bbox=SIDE_LABEL_BOX)
 
 
 def _line(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": STYLES[index // len(COLOURS) % len(STYLES)]}
 
 
-def _outline(axes: Any, mask: np.ndarray, color: str, linestyle: str = "solid", width: float = 1.2) -> None:
+def _contour(axes: Any, mask: np.ndarray, color: str, linestyle: str = "solid", width: float = 1.2) -> None:
     if mask.any() and not mask.all() and min(mask.shape) > 1:
         axes.contour(mask, [0.5], colors=color, linestyles=linestyle, linewidths=width)
 
 
-def _heat(axes: Any, values: np.ndarray, colours: str, top: float, aspect: float, key: bool) -> None:
+def _heat_map(axes: Any, values: np.ndarray, colours: str, top: float, aspect: float, colorbar: bool) -> None:
     drawn = axes.imshow(values, cmap=colours, vmin=0, vmax=top, aspect=aspect)
-    if key:
-        cell, height = axes.get_position(original=True), axes.figure.get_figheight()
+    if colorbar:
+        cell = axes.get_position(original=True)
+        height = axes.figure.get_figheight()
         bar = axes.figure.add_axes((cell.x0 + 0.1 * cell.width, 0.36 / height, 0.8 * cell.width, 0.1 / height))
         axes.figure.colorbar(drawn, cax=bar, orientation="horizontal", ticks=[0, top], format="%.2g")
 
@@ -96,32 +96,35 @@ def _cell_shape(plane: Plane) -> float:
     return float(np.clip(len(plane.voxels) * plane.aspect / plane.voxels.shape[1], 0.4, 1.2))
 
 
-def case_picture(shown: Shown, named: bool) -> Picture:
-    """A row per plane: the raters' outlines, the consensus with any predicted raters, and the maps."""
-    estimate, (views, _) = shown.estimate, shown.view
+def case_figure(view: CaseView, named: bool) -> Figure:
+    """A row per plane: the raters' masks, the consensus with any predicted raters, and the maps."""
+    estimate = view.estimate
+    slices, _ = view.planes
     maps = {"probability": lambda: estimate.probability, **estimate.maps}
-    figure, grid = _sheet(list(map(_cell_shape, views)), 2 + len(maps), shown.title, WIDTH * (2 + len(maps)) / 5)
-    names = list(dict.fromkeys([*estimate.outlines, *shown.raters]))
-    for row, plane in zip(grid, views, strict=True):
+    figure, grid = _axes_grid(list(map(_cell_shape, slices)), 2 + len(maps), view.title, WIDTH * (2 + len(maps)) / 5)
+    names = list(dict.fromkeys([*estimate.rater_masks, *view.raters]))
+    for row, plane in zip(grid, slices, strict=True):
         for axes in row[:2]:
-            _backdrop(axes, shown, plane)
-        for name, mask in shown.raters.items():
-            _outline(row[0], plane.sample(mask), **_line(names.index(name)))
+            _show_image(axes, view, plane)
+        for name, mask in view.raters.items():
+            _contour(row[0], plane.sample(mask), **_line(names.index(name)))
         for colour, width in (("black", 3.4), ("white", 2.0)):
-            _outline(row[1], plane.sample(estimate.consensus), colour, width=width)
+            _contour(row[1], plane.sample(estimate.consensus), colour, width=width)
         row[0].set_ylabel(plane.name)
-    for name, build in estimate.outlines.items():
-        for axes, mask in zip(grid[:, 1], map(Plane.sample, views, [build()] * len(views)), strict=True):
-            _outline(axes, mask, width=0.9, **_line(names.index(name)))
+    for name, build in estimate.rater_masks.items():
+        mask = build()
+        for axes, plane in zip(grid[:, 1], slices, strict=True):
+            _contour(axes, plane.sample(mask), width=0.9, **_line(names.index(name)))
     for column, (name, build) in zip(grid.T[2:], maps.items(), strict=True):
-        values, (colours, top) = build(), MAPS[name]
-        pictures = [plane.sample(values) for plane in views]
-        top = top or max(0.01, *(float(own.max()) for own in pictures))
-        for axes, plane, own in zip(column, views, pictures, strict=True):
-            _heat(axes, own, colours, top, plane.aspect, key=plane is views[-1])
-    empty = sum(not mask.any() for mask in shown.raters.values())
-    first = f"Raters ({empty} of {len(shown.raters)} drew nothing)" if empty else "Raters"
-    second = "Consensus, predicted raters" if estimate.outlines else "Consensus"
+        values = build()
+        colours, top = MAPS[name]
+        sections = [plane.sample(values) for plane in slices]
+        top = top or max(0.01, *(float(section.max()) for section in sections))
+        for axes, plane, section in zip(column, slices, sections, strict=True):
+            _heat_map(axes, section, colours, top, plane.aspect, colorbar=plane is slices[-1])
+    empty = sum(not mask.any() for mask in view.raters.values())
+    first = f"Raters ({empty} of {len(view.raters)} drew nothing)" if empty else "Raters"
+    second = "Consensus, predicted raters" if estimate.rater_masks else "Consensus"
     second = second if estimate.consensus.any() else "Consensus (empty)"
     for axes, title in zip(grid[0], [first, second, *map(str.capitalize, maps)], strict=True):
         axes.set_title(title, fontsize=10)
@@ -131,43 +134,41 @@ def case_picture(shown: Shown, named: bool) -> Picture:
         figure.legend(
             lines, labels, loc="lower left", ncols=4, frameon=False, fontsize=9, columnspacing=0.8, handlelength=1.2
         )
-    return Picture(png(figure), f"{shown.title}: the raters' outlines beside the consensus and the maps")
+    return Figure(png(figure), f"{view.title}: the raters' masks beside the consensus and the maps")
 
 
-def samples_picture(shown: Shown) -> Picture:
-    """Some samples' outlines over the image, then the error map and the gamma map."""
-    plane = shown.view[0][0]
-    samples = shown.estimate.samples_at(plane.voxels.ravel()).reshape(-1, *plane.voxels.shape)
-    raters = np.array([plane.sample(mask) for mask in shown.raters.values()])
+def samples_figure(view: CaseView) -> Figure:
+    """Some samples' contours over the image, then the error map and the gamma map."""
+    plane = view.planes[0][0]
+    samples = view.estimate.samples_at(plane.voxels.ravel()).reshape(-1, *plane.voxels.shape)
+    raters = np.array([plane.sample(mask) for mask in view.raters.values()])
     chosen = np.unique(np.linspace(0, len(samples) - 1, SAMPLES_SHOWN).round().astype(int))
-    figure, (row,) = _sheet([_cell_shape(plane)], len(chosen) + 2, shown.title, WIDTH * (len(chosen) + 2) / 8)
+    figure, (row,) = _axes_grid([_cell_shape(plane)], len(chosen) + 2, view.title, WIDTH * (len(chosen) + 2) / 8)
     for axes, index in zip(row, chosen, strict=False):
-        _backdrop(axes, shown, plane)
-        _outline(axes, samples[index], COLOURS[0])
-        axes.set_title(f"Sample {index + 1}" + " (empty)" * (not samples[index].any()), fontsize=9)
-    for axes, name, values in zip(
-        row[-2:], ("Error", "Gamma"), (error_map(samples, raters), gamma_map(samples)), strict=True
-    ):
-        _heat(axes, values, "magma", 14.0 if name == "Error" else 7.0, plane.aspect, key=True)
+        _show_image(axes, view, plane)
+        _contour(axes, samples[index], COLOURS[0])
+        axes.set_title(f"Sample {index + 1}" + ("" if samples[index].any() else " (empty)"), fontsize=9)
+    maps = [("Error", error_map(samples, raters), 14.0), ("Gamma", gamma_map(samples), 7.0)]
+    for axes, (name, values, top) in zip(row[-2:], maps, strict=True):
+        _heat_map(axes, values, "magma", top, plane.aspect, colorbar=True)
         axes.set_title(name, fontsize=9)
-    return Picture(png(figure), f"{shown.title}: samples, error map and gamma map")
+    return Figure(png(figure), f"{view.title}: samples, error map and gamma map")
 
 
-def attention_picture(shown: Shown) -> list[Picture]:
+def attention_figures(view: CaseView) -> list[Figure]:
     """A row per decoder and a column per level, if the network has gates."""
-    decoders = (shown.attention(shown.view[1]) if shown.attention else [])[: len(COLOURS)]
+    decoders = (view.attention(view.planes[1]) if view.attention else [])[: len(COLOURS)]
     if not decoders:
         return []
     rows, columns = len(decoders), len(decoders[0])
-    figure, grid = _sheet([1.0] * rows, columns, shown.title, width=1.9 * columns)
-    names = list(shown.estimate.outlines) or [f"Decoder {number}" for number in range(1, rows + 1)]
+    figure, grid = _axes_grid([1.0] * rows, columns, view.title, width=1.9 * columns)
+    names = list(view.estimate.rater_masks) or [f"Decoder {number}" for number in range(1, rows + 1)]
     for row, name, (image, *gates) in zip(grid, names, decoders, strict=False):
-        row[0].imshow(display_array(image, shown.image), cmap="gray")
+        row[0].imshow(display_array(image, view.image), cmap="gray")
         row[0].set_ylabel(literal(name, 18))
         for axes, gate in zip(row[1:], gates, strict=True):
-            _heat(axes, display_array(gate, shown.image), "cividis", 1.0, 1.0, key=row[0] is grid[-1, 0])
-    for axes, title in zip(
-        grid[0], ["Input", *(f"1/{2**level} scale" for level in range(columns - 2, 0, -1)), "Full scale"], strict=True
-    ):
+            _heat_map(axes, display_array(gate, view.image), "cividis", 1.0, 1.0, colorbar=row[0] is grid[-1, 0])
+    scales = [f"1/{2**level} scale" for level in range(columns - 2, 0, -1)]
+    for axes, title in zip(grid[0], ["Input", *scales, "Full scale"], strict=True):
         axes.set_title(title, fontsize=10)
-    return [Picture(png(figure), f"{shown.title}: attention per decoder and level")]
+    return [Figure(png(figure), f"{view.title}: attention per decoder and level")]

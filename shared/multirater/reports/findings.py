@@ -1,7 +1,5 @@
 """What an audit finds, whether of masks or of class labels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .charts import MOST_NAMES, agreement_chart
-from .page import Headline, Picture, Section
+from .page import Figure, Headline, Section
 
 
 @dataclass(frozen=True)
@@ -18,8 +16,8 @@ class Findings:
 
     Attributes:
         faults: what would stop training.
-        notes: what is allowed, and may still be a slip.
-        figures: the content of ``audit.json``.
+        notes: what is allowed, and may still be a mistake.
+        summary: the content of ``audit.json``.
     """
 
     lead: str
@@ -27,27 +25,27 @@ class Findings:
     notes: list[str]
     headlines: list[Headline] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
-    figures: dict[str, Any] = field(default_factory=dict)
+    summary: dict[str, Any] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
 
 
-def members(groups: np.ndarray, raters: Sequence[str]) -> list[list[str]]:
-    """Each school's raters, the largest first."""
-    found = [[raters[k] for k in np.flatnonzero(groups == group).tolist()] for group in np.unique(groups)]
-    return sorted(found, key=lambda names: (-len(names), names))
+def cluster_members(groups: np.ndarray, raters: Sequence[str]) -> list[list[str]]:
+    """Each cluster's raters, the largest cluster first."""
+    members = [[raters[k] for k in np.flatnonzero(groups == group).tolist()] for group in np.unique(groups)]
+    return sorted(members, key=lambda names: (-len(names), names))
 
 
-def schools_in_words(schools: Sequence[Sequence[str]]) -> str:
-    """For the page."""
-    if len(schools) < 2:
-        return "no clear groups" if sum(map(len, schools)) >= 4 else "too few raters to tell"
-    return "; ".join(", ".join(names) + " (alone)" * (len(names) == 1) for names in schools)
+def describe_clusters(clusters: Sequence[Sequence[str]]) -> str:
+    """Rater clusters as text for the page."""
+    if len(clusters) < 2:
+        return "no clear groups" if sum(map(len, clusters)) >= 4 else "too few raters to tell"
+    return "; ".join(", ".join(names) + (" (alone)" if len(names) == 1 else "") for names in clusters)
 
 
-def matrix_picture(
-    matrix: np.ndarray, raters: Sequence[str], work: np.ndarray, groups: np.ndarray, title: str
-) -> Picture:
-    """The agreement of those who did most work, with each school together."""
-    busiest = np.sort(np.argsort(-work, kind="stable")[:MOST_NAMES])
+def clustered_agreement_chart(
+    matrix: np.ndarray, raters: Sequence[str], counts: np.ndarray, groups: np.ndarray, title: str
+) -> Figure:
+    """The agreement of those who labelled most, with each cluster together."""
+    busiest = np.sort(np.argsort(-counts, kind="stable")[:MOST_NAMES])
     order = busiest[np.argsort(groups[busiest], kind="stable")]
     return agreement_chart(matrix[np.ix_(order, order)], [raters[k] for k in order], title)

@@ -1,6 +1,4 @@
-"""The one report: a page of headline figures, pictures and tables that needs no other file."""
-
-from __future__ import annotations
+"""The one report: a page of headline numbers, figures and tables that needs no other file."""
 
 import base64
 import logging
@@ -28,13 +26,11 @@ class Headline:
 
 
 @dataclass(frozen=True)
-class Picture:
+class Figure:
+    """A PNG file and its alternative text."""
+
     png: bytes
     description: str
-
-    @property
-    def address(self) -> str:
-        return "data:image/png;base64," + base64.b64encode(self.png).decode()
 
 
 @dataclass(frozen=True)
@@ -48,17 +44,18 @@ class Table:
 
 @dataclass(frozen=True)
 class Section:
+    """A heading with its text. The page leaves out a section without parts."""
+
     title: str
     text: str
-    parts: Sequence[Picture | Table] = ()
+    parts: Sequence[Figure | Table] = ()
 
 
 def leakage_warnings(summary: Mapping[str, Any]) -> list[str]:
     """Warnings of cases that the weights have met before, and of unfinished training."""
     uses = {"trained": summary["trained_on"], "chosen": summary["chosen_on"]}
-    warnings = [
-        f"The weights were {use} on {len(own)} of these cases, which flatters them." for use, own in uses.items() if own
-    ]
+    text = "The weights were {} on {} of these cases, so the scores are optimistic."
+    warnings = [text.format(use, len(cases)) for use, cases in uses.items() if cases]
     if summary.get("unfinished_training"):
         warnings.append("The bundle's training did not finish, so these are the scores of interim weights.")
     for warning in warnings:
@@ -66,7 +63,7 @@ def leakage_warnings(summary: Mapping[str, Any]) -> list[str]:
     return warnings
 
 
-def _shown(value: Any) -> str:
+def _formatted(value: Any) -> str:
     if value is None or value != value:
         return "unknown"
     if isinstance(value, bool):
@@ -85,7 +82,8 @@ def report_files(
     import jinja2  # only reports need it
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["shown"] = _shown
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.filters["formatted"] = _formatted
     template = environment.from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8"))
     page = template.render(
         title=title, lead=lead, headlines=headlines, sections=sections, warnings=warnings, most=MOST_ROWS

@@ -1,7 +1,5 @@
 """Choosing what to show of an image: the most disputed slices, the right way up and in true proportion."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +14,7 @@ MOST_PIXELS = 512
 
 @dataclass(frozen=True, eq=False)
 class Plane:
-    """The voxel behind each (row, column) of a picture, as `Grid.flat_indices`.
+    """The voxel behind each (row, column) of a figure, as `Grid.flat_indices`.
 
     Attributes:
         aspect: a pixel's height over its width.
@@ -29,38 +27,40 @@ class Plane:
     sides: tuple[str, ...]
 
     def sample(self, array: np.ndarray) -> np.ndarray:
-        """The picture of a map on the image's grid."""
+        """This plane of a map on the image's grid."""
         return array[np.unravel_index(self.voxels, array.shape, order="F")]
 
 
 def display_array(array: np.ndarray, image: Image) -> np.ndarray:
-    """(row, column) from two upright axes. As radiologists view them, the patient's right is on the left."""
+    """(row, column) from two canonical axes. As radiologists view them, the patient's right is on the left."""
     return array.T[::-1, ::-1] if has_geometry(image.affine) else array.T
 
 
-def planes(image: Image, outlined: np.ndarray, dispute: np.ndarray) -> tuple[list[Plane], list[int]]:
-    """One plane of a 2D image or three of a volume, round what is outlined, and the upright voxel where they meet."""
-    grid, (shape, spacing) = Grid.from_image(image), canonical_axes(image)
+def planes(image: Image, foreground: np.ndarray, dispute: np.ndarray) -> tuple[list[Plane], list[int]]:
+    """One plane of a 2D image or three of a volume, around the foreground, and the canonical voxel where they meet."""
+    grid = Grid.from_image(image)
+    shape, spacing = canonical_axes(image)
     dims, steps = len(shape), spacing or (1.0,) * len(shape)
-    outlined, dispute = grid.view(outlined[None])[0], grid.view(dispute[None])[0]
-    box = bounding_box(outlined) if outlined.any() else whole(shape)
-    weights = dispute[box] + 1e-3 * outlined[box]
+    foreground, dispute = grid.view(foreground[None])[0], grid.view(dispute[None])[0]
+    box = bounding_box(foreground) if foreground.any() else whole(shape)
+    weights = dispute[box] + 1e-3 * foreground[box]
     centre = [(side.start + side.stop) // 2 for side in box]
     reach = max(0.62 * np.multiply(sizes(box), steps).max(), 20 * min(steps))
     near = [
         np.arange(max(at - round(reach / step), 0), min(at + round(reach / step) + 1, size))
         for at, step, size in zip(centre, steps, shape, strict=True)
     ]
-    near = [own[:: len(own) // MOST_PIXELS + 1] for own in near]
-    found = []
+    near = [indices[:: len(indices) // MOST_PIXELS + 1] for indices in near]
+    result = []
     for axis, (name, *sides) in list(VIEWS.items())[: 1 if dims == 2 else 3]:
-        along, across = list(near), [other for other in range(dims) if other != axis]
+        along = list(near)
+        across = [other for other in range(dims) if other != axis]
         if dims == 3:
             centre[axis] = box[axis].start + int(weights.sum(axis=tuple(across)).argmax())
             along[axis] = np.array([centre[axis]])
         flat = grid.flat_indices(np.ix_(*along)).reshape([len(near[other]) for other in across])
         width, height = (steps[other] * (np.diff(near[other]).max(initial=1)) for other in across)
-        known = has_geometry(image.affine) and dims == 3
-        title = name if known else f"Across axis {axis + 1}" if dims == 3 else ""
-        found.append(Plane(display_array(flat, image), height / width, title, tuple(sides) if known else ()))
-    return found, centre
+        is_anatomical = has_geometry(image.affine) and dims == 3
+        title = name if is_anatomical else f"Across axis {axis + 1}" if dims == 3 else ""
+        result.append(Plane(display_array(flat, image), height / width, title, tuple(sides) if is_anatomical else ()))
+    return result, centre

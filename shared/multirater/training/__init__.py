@@ -1,1 +1,1 @@
-"""Losses, batches, the optimiser and the handlers of a training run."""
+"""Batches, the optimiser and the handlers of a training run."""

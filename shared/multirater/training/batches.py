@@ -1,7 +1,5 @@
 """Batches: plain dictionaries of ``image``, ``label``, ``rater`` and ``present``, as `LoadExample` describes them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -47,9 +45,8 @@ class SeededBatches(RandomSampler):
 
     def __iter__(self) -> Iterator[Any]:
         indices = processes.share(processes.gather(list(super().__iter__()))[0])
-        yield from zip(
-            torch.randint(2**31, [self.steps]).tolist(), np.reshape(indices, (self.steps, -1)).tolist(), strict=True
-        )
+        seeds = torch.randint(2**31, [self.steps]).tolist()
+        yield from zip(seeds, np.reshape(indices, (self.steps, -1)).tolist(), strict=True)
 
     def __len__(self) -> int:
         return self.steps
@@ -98,9 +95,8 @@ def training_loader(
     steps = max(math.ceil(max(len(dataset), epoch_size) / (batch_size * processes.count())), epoch_steps)
     batches = RandomBatches(dataset, region, ExtraTransforms(transforms) if transforms else None)
     sampler = SeededBatches(dataset, batch_size, steps)
-    return DataLoader(
-        batches, batch_size=None, sampler=sampler, collate_fn=None, generator=torch.Generator(), **options
-    )
+    generator = torch.Generator()
+    return DataLoader(batches, batch_size=None, sampler=sampler, collate_fn=None, generator=generator, **options)
 
 
 def validation_loader(dataset: ExampleCache, batch_size: int, **options: Any) -> DataLoader:

@@ -1,7 +1,5 @@
 """Training examples, prepared once."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -33,7 +31,8 @@ class ExampleCache(Dataset):
         cases = getattr(data, "cases", data)
         in_memory = all(getattr(case, "array", None) is not None for case in cases)
         examples: list[dict[str, Any]] = []
-        held, file = 0, None
+        held = 0
+        file = None
         for example in map(transform, cases) if in_memory else each_result(transform, cases, "Loading"):
             examples.append(dict(example))
             for key, array in example.items():

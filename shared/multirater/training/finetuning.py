@@ -1,7 +1,5 @@
 """Starting from an earlier network's weights."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Mapping
@@ -25,7 +23,8 @@ def inherit(network: nn.Module, weights: Mapping[str, Tensor], earlier: Plan, pl
     """Load what fits. A rater's decoder is taken from the same name, and a new rater's from the first decoder."""
     named = not (earlier.anonymous or plan.anonymous)
     sources = {index: earlier.raters.index(rater) for index, rater in enumerate(plan.raters) if rater in earlier.raters}
-    state, fresh = network.state_dict(), []
+    state = network.state_dict()
+    fresh = []
     for name, tensor in state.items():
         candidates = [name]
         if match := PER_RATER.match(name):
@@ -47,7 +46,7 @@ def inherit(network: nn.Module, weights: Mapping[str, Tensor], earlier: Plan, pl
 def inherit_classifier(network: nn.Module, weights: Mapping[str, Tensor], earlier: ClassPlan, plan: ClassPlan) -> None:
     """Load the classifier's layers that fit. With the same classes, raters of the same name keep their matrices."""
     state = network.state_dict()
-    fitting = {name: own for name, own in weights.items() if name in state and own.shape == state[name].shape}
+    fitting = {name: tensor for name, tensor in weights.items() if name in state and tensor.shape == state[name].shape}
     if len(fitting) < len(state) / 2:
         raise InputError(UNFIT.format(len(fitting), len(state)))
     fitting.pop("confusion", None)
@@ -55,7 +54,6 @@ def inherit_classifier(network: nn.Module, weights: Mapping[str, Tensor], earlie
         fitting.pop("order", None)
     elif len(weights["confusion"]) == len(earlier.raters) and len(state["confusion"]) == len(plan.raters):
         known = dict(zip(earlier.raters, weights["confusion"], strict=True))
-        fitting["confusion"] = torch.stack(
-            [known.get(r, own.cpu()) for r, own in zip(plan.raters, state["confusion"], strict=True)]
-        )
+        initial = zip(plan.raters, state["confusion"].cpu(), strict=True)
+        fitting["confusion"] = torch.stack([known.get(rater, matrix) for rater, matrix in initial])
     network.load_state_dict(state | fitting)

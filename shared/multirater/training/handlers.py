@@ -1,6 +1,4 @@
-"""Handlers that show a run's progress and make it survive."""
-
-from __future__ import annotations
+"""Handlers that show a run's progress and save its checkpoints."""
 
 import logging
 import math
@@ -97,7 +95,8 @@ class Checkpoints:
         if saved := processes.by_first(lambda: load_tensors(path) if path.exists() else None):
             for name, part in self.parts.items():
                 part.load_state_dict(saved[name])
-            self.best, engine.state.epoch, engine.state.iteration = saved["best"], saved["epoch"], saved["iteration"]
+            self.best = saved["best"]
+            engine.state.epoch, engine.state.iteration = saved["epoch"], saved["iteration"]
             logger.info("Resuming after epoch %d", engine.state.epoch)
 
     def _seed(self, engine: Engine) -> None:

@@ -1,7 +1,5 @@
 """Using raters whose skill is known to settle which of a classifier's outputs is which class."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -49,7 +47,8 @@ class AlignClasses:
 
     def _align(self) -> None:
         votes, network = self.dataset.cases.votes, self.network
-        if not len(items := np.unique(votes.item[self.prior.known[votes.rater]])):
+        items = np.unique(votes.item[self.prior.known[votes.rater]])
+        if not len(items):
             return
         items = items[:: len(items) // MOST_ITEMS + 1]
         probabilities = self.inferer.over_examples((self.dataset[item] for item in items.tolist()), folded(network))

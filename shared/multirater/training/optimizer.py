@@ -1,7 +1,5 @@
 """The default optimiser and its schedule."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
@@ -42,18 +40,22 @@ def parameter_groups(network: nn.Module) -> list[dict[str, Any]]:
     go and a rate of their own.
     """
     kernels = {module.weight for module in network.modules() if _has_spatial_kernel(module)}
-    groups: list[dict[str, Any]] = [
-        {"params": [], "muon": True},
-        {"params": []},
-        {"params": [], "weight_decay": 0},
-        {"params": [], "weight_decay": 0, "lr": CONFUSION_RATE},
-    ]
+    spatial, decaying, no_decay, confusion = [], [], [], []
     for name, parameter in network.named_parameters():
-        is_small = parameter.dim() == 1 or name.endswith("rho")
-        groups[3 if name == "confusion" else 2 if is_small else 0 if parameter in kernels else 1]["params"].append(
-            parameter
-        )
-    return groups
+        if name == "confusion":
+            confusion.append(parameter)
+        elif parameter.dim() == 1 or name.endswith("rho"):
+            no_decay.append(parameter)
+        elif parameter in kernels:
+            spatial.append(parameter)
+        else:
+            decaying.append(parameter)
+    return [
+        {"params": spatial, "muon": True},
+        {"params": decaying},
+        {"params": no_decay, "weight_decay": 0},
+        {"params": confusion, "weight_decay": 0, "lr": CONFUSION_RATE},
+    ]
 
 
 class KernelMuon(torch.optim.AdamW):

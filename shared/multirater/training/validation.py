@@ -1,7 +1,5 @@
 """The score that chooses among epochs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

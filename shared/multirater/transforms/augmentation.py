@@ -1,7 +1,5 @@
 """Random changes to a whole batch at once, on its device. One sample at a time, they cost as much as the network."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -75,7 +73,8 @@ class Augmentation:
         """Where each voxel is taken from, as `grid_sample` reads it: axes in reverse order, from -1 to 1."""
         size = torch.tensor(masks.shape[3:], dtype=torch.float32)
         patch = size.minimum(torch.tensor(self.patch)) if self.patch else size
-        count, dims, shape = len(masks), len(size), patch.int().tolist()
+        count, dims = len(masks), len(size)
+        shape = patch.int().tolist()
         moved = (torch.rand(count) < self.share).float()
         matrices = (self._matrices(moved, patch) * patch / size[:, None]).flip(1, 2)
         offsets = (self._centres(masks, size, patch) * 2 / size).flip(1)

@@ -1,7 +1,5 @@
 """Choosing where in an image to train."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
@@ -17,7 +15,8 @@ MOST_CANDIDATES = 2**18  # voxels among which a region's centre is chosen
 def foreground_voxel(masks: Tensor) -> Tensor | None:
     """A random voxel of a random structure in ``(structures, raters, *spatial)`` masks; None if all are empty."""
     for structure in torch.randperm(len(masks)).tolist() if len(masks) > 1 else [0]:
-        if len(voxels := masks[structure].amax(dim=0).nonzero().cpu()):
+        voxels = masks[structure].amax(dim=0).nonzero().cpu()
+        if len(voxels):
             return voxels[torch.randint(len(voxels), ())]
     return None
 

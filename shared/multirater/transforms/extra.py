@@ -1,7 +1,5 @@
 """A user's own MONAI dictionary transforms, on training examples."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """From a case to the item that a network, a loss or a score reads."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -59,7 +57,8 @@ class PrepareCase(Transform):
         return {"source": source, "track": partial(self.tracker, source, points, self.plan)}
 
     def __call__(self, data: Case | CaseFingerprint) -> dict[str, Any]:
-        case, structures = data if isinstance(data, Case) else data.case, self.plan.structures
+        case = data if isinstance(data, Case) else data.case
+        structures = self.plan.structures
         item: dict[str, Any] = {"case": case, "structures": structures}
         if self.points:
             source = read_case(self.plan, case, 3)

@@ -1,7 +1,5 @@
 """``multirater audit``: is the data sound, how do its raters differ, and which cases need another look?"""
 
-from __future__ import annotations
-
 import logging
 from pathlib import Path
 
@@ -22,24 +20,23 @@ logger = logging.getLogger(__name__)
 def audit(dataset: Path, output: Path, settings: DataSettings, overwrite: bool = False) -> None:
     """Write the report and its tables. If the data has faults, an `InputError` follows."""
     data = find_data(dataset, settings)
-    found = audit_labels(data, settings) if isinstance(data, LabelSet) else audit_masks(data, settings)
-    rows = [["fault", text] for text in found.faults] + [["note", text] for text in found.notes]
+    findings = audit_labels(data, settings) if isinstance(data, LabelSet) else audit_masks(data, settings)
+    rows = [["fault", text] for text in findings.faults] + [["note", text] for text in findings.notes]
     text = "A fault must be fixed, and what it touches is left out below. A note is allowed, but may be a mistake."
     problems = Section("Problems", text, [Table(["kind", "problem"], rows)] if rows else [])
-    count = Headline(
-        "Faults", len(found.faults), f"Things to fix before training. There are {len(found.notes)} note(s)."
-    )
-    files = report_files("Audit", found.lead, [count, *found.headlines], [problems, *found.sections])
-    figures = {key: None if value != value else value for key, value in found.figures.items()}
-    files = {**found.files, "problems.csv": csv_bytes(["kind", "problem"], rows), **files}
-    files["audit.json"] = json_bytes(figures | {"faults": found.faults, "notes": found.notes})
+    meaning = f"Things to fix before training. There are {len(findings.notes)} note(s)."
+    headlines = [Headline("Faults", len(findings.faults), meaning), *findings.headlines]
+    files = report_files("Audit", findings.lead, headlines, [problems, *findings.sections])
+    summary = {key: None if value != value else value for key, value in findings.summary.items()}
+    files = {**findings.files, "problems.csv": csv_bytes(["kind", "problem"], rows), **files}
+    files["audit.json"] = json_bytes(summary | {"faults": findings.faults, "notes": findings.notes})
     with exclusive(output):
         OutputFolder(output, "audit", overwrite, [dataset]).publish(files)
     for kind, problem in rows:
         logger.warning("%s: %s", kind.capitalize(), problem)
-    logger.info("%s", "; ".join(f"{own.name}: {own.value:.4g}" for own in [count, *found.headlines]))
+    logger.info("%s", "; ".join(f"{headline.name}: {headline.value:.4g}" for headline in headlines))
     logger.info("Report: %s", output / "report.html")
-    if found.faults:
+    if faults := findings.faults:
         raise InputError(
-            f"{dataset} has {len(found.faults)} fault(s), listed above and in the report. The first: {found.faults[0]}"
+            f"{dataset} has {len(faults)} fault(s), listed above and in the report. The first: {faults[0]}"
         )

@@ -16,10 +16,11 @@ from ..data.layouts.registry import find_cases, find_labels
 from ..data.seen_images import SeenImages
 from ..data.splits import select_split, split_named
 from ..errors import InputError, raise_faults
+from ..evaluation.accuracy import with_truth
 from ..inference.classes import Classified, items_at_once
 from ..io import tables
 from ..io.names import natural_key
-from ..reports.accuracy import accuracy_files, predictions_csv, with_truth
+from ..reports.accuracy import accuracy_files, predictions_csv
 from ..system import processes
 from .fit import is_unfinished, warn_if_unfinished
 from .run import Run, holding

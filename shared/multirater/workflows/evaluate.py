@@ -21,7 +21,7 @@ from ..evaluation.scores import Estimate
 from ..inference.attention import attention_planes
 from ..networks.omba_unet import OMBAUNet
 from ..planning.plan import Plan
-from ..reports.figures import Shown
+from ..reports.figures import CaseView
 from ..system import processes
 from .fit import is_unfinished
 from .run import Run, holding
@@ -76,11 +76,11 @@ def _publish(run: Run, cases: Sequence[CaseFingerprint], split: str, seen: Mappi
 
     evaluator, by_name = run["evaluator"], {case.case.name: case for case in cases}
 
-    def shown(name: str, structure: str) -> Shown:
+    def shown(name: str, structure: str) -> CaseView:
         item = evaluator.predicted(by_name[name])
         attend = partial(attention_planes, evaluator.folded, item) if isinstance(evaluator.folded, OMBAUNet) else None
         estimate = Estimate.from_prediction(item["pred"][structure], run["samples"])
-        return Shown(f"{name}, {structure}", item["source"], item["masks"][structure], estimate, attend)
+        return CaseView(f"{name}, {structure}", item["source"], item["masks"][structure], estimate, attend)
 
     setup = {"split": split, "samples": run["samples"], "draws": run["draws"]}
     setup["unfinished_training"] = is_unfinished(Path(run["bundle_root"]))

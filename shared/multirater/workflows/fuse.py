@@ -1,9 +1,7 @@
 """``multirater fuse``: one label from several raters'."""
 
-from __future__ import annotations
-
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +27,8 @@ from ..system.workers import each_result
 
 logger = logging.getLogger(__name__)
 
+Files = dict[str, bytes]
+
 MASK_METHODS = ("staple", "vote", "mean")
 TABLE_METHODS = {"pooled": pooled_fusion, "dawid-skene": dawid_skene, "vote": None, "mean": None}
 
@@ -38,47 +38,42 @@ def _fused(maps: list[np.ndarray], classes: int, case: CaseFingerprint, method: 
     return patterns, fit(patterns).posterior.round(9) if method == "staple" else patterns.votes().counts / len(maps)
 
 
-def _packed(case: CaseFingerprint, patterns: Patterns, values: np.ndarray) -> bytes:
-    full = np.full((*case.image.shape, 1)[:3], values[0], values.dtype, order="F")
-    full[case.box] = patterns.map(values)
-    return nifti_bytes(full.reshape(case.image.shape, order="F"), case.image)
-
-
-def _pair(
-    case: CaseFingerprint, patterns: Patterns, consensus: np.ndarray, probability: np.ndarray
-) -> dict[str, bytes]:
-    maps = {"probability.nii.gz": probability.astype(np.float32), "consensus.nii.gz": consensus}
-    return {name: _packed(case, patterns, values) for name, values in maps.items()}
+def _files(case: CaseFingerprint, patterns: Patterns, consensus: np.ndarray, probability: np.ndarray) -> Files:
+    """The two maps of a fusion, from their values for each pattern of votes."""
+    files = {}
+    for name, values in (("probability", probability.astype(np.float32)), ("consensus", consensus)):
+        full = np.full((*case.image.shape, 1)[:3], values[0], values.dtype, order="F")
+        full[case.box] = patterns.map(values)
+        files[f"{name}.nii.gz"] = nifti_bytes(full.reshape(case.image.shape, order="F"), case.image)
+    return files
 
 
 def _label_values(structures: Structures, case: CaseFingerprint) -> list[int] | None:
     """The value of each structure, if the case's masks are label maps in which a voxel is of one structure only."""
-    values = [own[0] for own in structures.values() if len(own) == 1 and isinstance(own[0], int)]
+    values = [members[0] for members in structures.values() if len(members) == 1 and isinstance(members[0], int)]
     exclusive = len(set(values)) == len(structures) > 1 and not any(label.structure for label in case.labels)
     return values if exclusive else None
 
 
-def _case_files(case: CaseFingerprint, structures: Structures, method: str) -> dict[str, bytes]:
-    masks: Mapping[str, list[np.ndarray]] = {
-        n: list(rater_masks(case.labels, structures, n, case.box).values()) for n in structures
-    }
-    folders = {name: f"{file_name(name)}/" * (len(structures) > 1) for name in structures}
-    files = {}
+def _case_files(case: CaseFingerprint, structures: Structures, method: str) -> Files:
+    masks = {name: list(rater_masks(case.labels, structures, name, case.box).values()) for name in structures}
+    files, parts = {}, {}
     if (values := _label_values(structures, case)) and method != "mean":
-        numbered = [sum(m * np.uint8(k) for k, m in enumerate(own, 1)) for own in zip(*masks.values(), strict=True)]
+        by_rater = zip(*masks.values(), strict=True)
+        numbered = [sum(mask * np.uint8(k) for k, mask in enumerate(layers, 1)) for layers in by_rater]
         patterns, probabilities = _fused(numbered, len(values) + 1, case, method)  # type: ignore[arg-type]
         best = most_probable(probabilities)
-        files = _pair(
-            case, patterns, np.array([0, *values], np.min_scalar_type(max(values)))[best], probabilities.max(axis=1)
-        )
-        pairs = {name: _pair(case, patterns, best == k, probabilities[:, k]) for k, name in enumerate(structures, 1)}
+        labels = np.array([0, *values], np.min_scalar_type(max(values)))
+        files = _files(case, patterns, labels[best], probabilities.max(axis=1))
+        parts = {name: _files(case, patterns, best == k, probabilities[:, k]) for k, name in enumerate(structures, 1)}
     else:
-        fused = {name: _fused(own, 2, case, method) for name, own in masks.items() if own}
-        pairs = {
-            name: _pair(case, own, most_probable(probabilities) == 1, probabilities[:, 1])
-            for name, (own, probabilities) in fused.items()
-        }
-    return files | {folders[name] + file: content for name, own in pairs.items() for file, content in own.items()}
+        for name in filter(masks.get, structures):
+            patterns, probabilities = _fused(masks[name], 2, case, method)
+            parts[name] = _files(case, patterns, most_probable(probabilities) == 1, probabilities[:, 1])
+    for name, part in parts.items():
+        folder = f"{file_name(name)}/" if len(structures) > 1 else ""
+        files |= {folder + file: content for file, content in part.items()}
+    return files
 
 
 def _fuse_masks(listing: Sequence[Case], output: OutputFolder, method: str, settings: DataSettings) -> int:
@@ -126,7 +121,8 @@ def fuse(
     dataset: Path, output: Path, settings: DataSettings, method: str | None = None, overwrite: bool = False
 ) -> int:
     """Write each case's consensus and probability, or a table's labels, and return how many."""
-    data, folder = find_data(dataset, settings), OutputFolder(output, "fuse", overwrite, [dataset])
+    data = find_data(dataset, settings)
+    folder = OutputFolder(output, "fuse", overwrite, [dataset])
     if isinstance(data, LabelSet):
         return _fuse_table(data, folder, method or "pooled")
     return _fuse_masks(data, folder, method or "staple", settings)

@@ -1,7 +1,5 @@
 """``multirater score``: every metric, for predictions that any tool saved."""
 
-from __future__ import annotations
-
 import logging
 from collections import Counter
 from collections.abc import Sequence
@@ -17,14 +15,15 @@ from ..data.settings import DataSettings
 from ..data.splits import select_split
 from ..data.structures import raters_of, structure_masks
 from ..errors import InputError, listed, raise_faults
+from ..evaluation.accuracy import with_truth
 from ..evaluation.saved import SavedPredictions, find_saved, saved_structures
 from ..evaluation.scores import Score
 from ..evaluation.scores import score as score_structure
 from ..io.formats import read_image
 from ..io.tables import read_table, unguarded
-from ..reports.accuracy import accuracy_files, with_truth
+from ..reports.accuracy import accuracy_files
 from ..reports.evaluation import evaluation_files
-from ..reports.figures import Shown
+from ..reports.figures import CaseView
 from ..system.files import exclusive
 from ..system.outputs import OutputFolder
 from ..system.workers import attempts
@@ -33,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 
 def _require_all(predictions: Path, missing: Sequence[str], split: str) -> None:
-    """Leaving out the cases that a tool failed on would flatter it."""
+    """Leaving out the cases that a tool failed on would inflate its scores."""
     if missing:
         raise InputError(
             f"{predictions} has no prediction for {len(missing)} case(s) of the split {split}: {listed(missing, 5)}. "
@@ -56,18 +55,19 @@ def _score_masks(
     saved = SavedPredictions(places, data, settings, samples)
 
     def scores(name: str) -> list[tuple[Score, int]]:
-        case, estimates, results = cases[name], saved.read(name), []
+        case, estimates = cases[name], saved.read(name)
+        results = []
         for structure in data.structures:
             if raters := structure_masks(case.labels, data.structures, structure, case.image.shape):
                 estimate = estimates(structure)
                 results.append((score_structure(case.case, structure, estimate, raters), len(estimate.bits)))
         return results
 
-    def shown(name: str, structure: str) -> Shown:
+    def view_of(name: str, structure: str) -> CaseView:
         case, estimate = cases[name], saved.read(name)(structure)
         raters = structure_masks(case.labels, data.structures, structure, case.image.shape)
         image = read_image(match_channels(case.case.images, data.channel_names), case.image.spatial_dims)
-        return Shown(f"{name}, {structure}", image, raters, estimate)
+        return CaseView(f"{name}, {structure}", image, raters, estimate)
 
     outcomes = list(attempts(scores, list(places), "Scoring", threads=1))  # one prediction in memory at a time
     raise_faults(outcome for outcome in outcomes if isinstance(outcome, InputError))
@@ -75,7 +75,7 @@ def _score_masks(
     if not results:
         raise InputError(f"No mask of the split {split} shows {listed(data.structures)}. Choose another --split.")
     setup = {"split": split, "samples": max(count for _, count in results)}
-    return evaluation_files([result for result, _ in results], setup, shown, not data.anonymous)
+    return evaluation_files([result for result, _ in results], setup, view_of, not data.anonymous)
 
 
 def _predicted_labels(predictions: Path) -> dict[str, str]:
@@ -98,9 +98,8 @@ def _predicted_labels(predictions: Path) -> dict[str, str]:
 
 def _by_file_name(labels: dict[str, str], names: Sequence[str]) -> dict[str, str]:
     """Also under the table's names, where those are longer paths to the same files and each fits one label alone."""
-    endings = {
-        name: [name.replace("\\", "/").split("/", depth)[-1] for depth in range(name.count("/") + 2)] for name in names
-    }
+    paths = {name: name.replace("\\", "/") for name in names}
+    endings = {name: [paths[name].split("/", depth)[-1] for depth in range(name.count("/") + 2)] for name in names}
     matches = {name: next(filter(labels.__contains__, options), None) for name, options in endings.items()}
     users = Counter(matches.values())
     return {name: labels[match] for name, match in matches.items() if match and users[match] == 1} | labels
@@ -112,8 +111,8 @@ def _score_table(predictions: Path, table: LabelSet, dataset: Path, split: str |
     split, cases = select_split(with_truth(table.cases, dataset), split)
     labels = _by_file_name(_predicted_labels(predictions), [case.name for case in cases])
     _require_all(predictions, [case.name for case in cases if case.name not in labels], split)
-    figures, files = accuracy_files(cases, [labels[case.name] for case in cases], split)
-    logger.info("Split %s, %d image(s): accuracy %.4f", split, len(cases), figures["accuracy"])
+    summary, files = accuracy_files(cases, [labels[case.name] for case in cases], split)
+    logger.info("Split %s, %d image(s): accuracy %.4f", split, len(cases), summary["accuracy"])
     return files
 
 
@@ -126,11 +125,7 @@ def score(
     samples: int = 100,
     overwrite: bool = False,
 ) -> None:
-    """Write what an evaluation would.
-
-    Args:
-        samples: how many level sets stand for a probability map.
-    """
+    """Write an evaluation's files for saved predictions. A probability map counts as ``samples`` level sets."""
     if not 1 <= samples <= 10_000:
         raise InputError(f"--samples is {samples}. Choose a number from 1 to 10000.")
     if not predictions.exists():

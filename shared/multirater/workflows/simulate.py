@@ -1,7 +1,5 @@
 """``multirater simulate``: three simulated raters from one set of masks."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 
@@ -59,7 +57,8 @@ def simulate(
             raise InputError(f"--rater {rater} has no mask. Choose one of {listed(raters)}.")
         cases = [replace(case, annotations=tuple(a for a in case.annotations if a.rater == rater)) for case in cases]
     for case in cases:
-        if len(raters := sorted({annotation.rater for annotation in case.annotations})) > 1:
+        raters = sorted({annotation.rater for annotation in case.annotations})
+        if len(raters) > 1:
             raise InputError(f"Case {case.name} has the raters {listed(raters)}. Choose one with --rater.")
     check_apart(cases, output)
     data = read_mask_set(cases, settings or DataSettings()).checked()
