@@ -31,7 +31,7 @@ def test_values_become_structures_which_may_overlap(tmp_path):
         ({"a": NESTED, "b": MASK * 255}, {"x": [1], "y": [2]}, "value 255, which does not say which of x, y"),
     ],
 )
-def test_doubtful_masks_are_refused(tmp_path, masks, asked, message):
+def test_ambiguous_masks_are_refused(tmp_path, masks, asked, message):
     with pytest.raises(InputError, match=message):
         masks_in(write_case(tmp_path, masks), structures=asked)
 

@@ -47,11 +47,11 @@ def test_a_volume_reads_back_the_same_in_every_format(tmp_path, seed):
     affine = nib.affines.from_matvec(linear, rng.uniform(-200, 200, 3))
     image = read_file(save(tmp_path / "a.nii", volume, affine), 3)
     reoriented = nib.Nifti1Image(volume, affine).as_reoriented(np.c_[rng.permutation(3), rng.choice([-1, 1], 3)])
-    nib.save(reoriented, tmp_path / "TURNED.NII.GZ")
+    nib.save(reoriented, tmp_path / "REORIENTED.NII.GZ")
     nib.save(nib.Nifti2Image(volume.astype(">f8"), affine), tmp_path / "second.nii")
     nib.save(nib.Nifti1Pair(volume, affine), tmp_path / "pair.img")
     write_series(tmp_path / "series", volume, affine)
-    placed = ["TURNED.NII.GZ", "second.nii", "pair.img", "pair.hdr", "series", "a.nrrd", "a.nhdr", "a.mha", "b.mhd"]
+    placed = ["REORIENTED.NII.GZ", "second.nii", "pair.img", "pair.hdr", "series", "a.nrrd", "a.nhdr", "a.mha", "b.mhd"]
     for name in placed[5:]:
         save_with_itk(tmp_path / name, volume, affine)
     for name in ("É 1.NRRD", "É 1.MHA"):

@@ -265,10 +265,10 @@ def test_cropped_and_flipped_frames_are_placed_by_position(tmp_path, scan):
 
 
 def test_fractions_are_cut_at_half_and_never_become_an_empty_vote(tmp_path, slices, scan):
-    fractions = {"sure": np.where(BLOCK, 0.6, 0.4), "ones": BLOCK / 255, "faint": BLOCK * 0.3}
+    fractions = {"confident": np.where(BLOCK, 0.6, 0.4), "ones": BLOCK / 255, "faint": BLOCK * 0.3}
     path = write_segmentation(tmp_path / "a.dcm", slices, list(fractions.items()), "FRACTIONAL")
-    sure, ones, faint = segments(path, scan).values()
-    assert np.array_equal([sure, ones], [BLOCK, BLOCK])
+    confident, ones, faint = segments(path, scan).values()
+    assert np.array_equal([confident, ones], [BLOCK, BLOCK])
     assert "nowhere reaches one half" in str(faint)
 
 

@@ -48,16 +48,18 @@ class LabelMap:
             return cls(annotation, voxels.shape, (slice(0, 0),) * 3, zlib.compress(b""), frozenset())
         box = bounding_box(voxels if voxels.dtype == bool else voxels != 0)
         inside = voxels[box].ravel("F")
-        stored = np.unique(np.concatenate([inside[:1], inside[1:][inside[1:] != inside[:-1]]])).astype(float)
-        if (fractions := stored[~(np.abs(stored - stored.round()) < 1e-3)]).size:
-            raise InputError(f"{annotation.mask} has the value {fractions[0]:g}. Save whole label values.")
-        values = frozenset(map(int, stored.round())) - {0}
+        stored = np.unique(np.concatenate([inside[:1], inside[1:][inside[1:] != inside[:-1]]]))
+        if inside.dtype.kind == "f":
+            stored = stored.astype(float)
+            if (fractions := stored[~(np.abs(stored - stored.round()) < 1e-3)]).size:
+                raise InputError(f"{annotation.mask} has the value {fractions[0]:g}. Save whole label values.")
+            inside, stored = inside.round(), stored.round()
+        values = frozenset(map(int, stored)) - {0}
         if len(values) > MAX_STRUCTURES or min(values, default=0) < 0 or max(values, default=0) >= 2**32:
             raise InputError(
                 f"{annotation.mask} has {len(values)} label values from {min(values)} to {max(values)}. "
                 f"Save at most {MAX_STRUCTURES}, all positive."
             )
-        inside = inside.round() if inside.dtype.kind == "f" else inside
         packed = zlib.compress(inside.astype(np.min_scalar_type(max(values, default=0)), copy=False).data, 1)
         return cls(annotation, voxels.shape, box, packed, values)
 
@@ -128,8 +130,8 @@ def from_colour_labels(annotation: Annotation, voxels: np.ndarray, palette: Mapp
     if 0 < max(label.values, default=0) < DARK:
         return label
     border = 0, 1.0
-    if label.values and (edges := border_of(voxels)).any():
-        colours, counts = np.unique(edges, return_counts=True)
+    if label.values and any(label.box[axis].start == 0 or label.box[axis].stop == label.shape[axis] for axis in (0, 1)):
+        colours, counts = np.unique(border_of(voxels), return_counts=True)
         border = int(colours[counts.argmax()]), counts.max() / counts.sum()
     return replace(label, border=border, palette=palette)
 

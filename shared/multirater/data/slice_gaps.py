@@ -1,5 +1,7 @@
 """Structures that were contoured on every second or third slice only."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from .masks import LabelMap
@@ -34,8 +36,10 @@ def interpolate_slices(label: LabelMap) -> LabelMap:
         padded = np.pad(mask, 1)
         return (distance_transform_edt(padded) - distance_transform_edt(~padded))[1:-1, 1:-1]
 
-    for below, above in zip(contoured, contoured[1:], strict=False):
-        for value in sorted(label.values) if 1 < above - below <= widest else ():
+    for below, above in pairwise(contoured):
+        if not 1 < above - below <= widest:
+            continue
+        for value in sorted(label.values):
             if (slices[below] == value).any() and (slices[above] == value).any():
                 first, second = depth(slices[below] == value), depth(slices[above] == value)
                 for index in range(below + 1, above):

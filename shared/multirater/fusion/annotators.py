@@ -94,7 +94,7 @@ def skills(fused: Fused, votes: Votes) -> np.ndarray:
 
 
 def entropy(probabilities: np.ndarray) -> np.ndarray:
-    """In nats, along the last axis."""
+    """The entropy in nats of probabilities along the last axis."""
     return entr(probabilities).sum(axis=-1)
 
 

@@ -24,7 +24,7 @@ class Fused:
 
 
 def normalised(counts: np.ndarray) -> np.ndarray:
-    """Shares along the last axis. Nothing at all gives equal shares."""
+    """Counts scaled to sum to 1 along the last axis. A row of zeros becomes uniform."""
     counts = np.maximum(counts, FLOOR)
     return counts / counts.sum(axis=-1, keepdims=True)
 

@@ -21,12 +21,12 @@ def sizes(box: Box) -> tuple[int, ...]:
 
 
 def whole(shape: Sequence[int]) -> Box:
-    """The box of everything."""
+    """The box that covers a whole array of this shape."""
     return tuple(slice(0, size) for size in shape)
 
 
 def enclosing(boxes: Iterable[Box], dims: int = 3) -> Box:
-    """The smallest box around those that hold something."""
+    """The smallest box around the non-empty boxes; of size 0, with ``dims`` axes, if there are none."""
     filled = [box for box in boxes if all(sizes(box))] or [(slice(0, 0),) * dims]
     return tuple(slice(min(s.start for s in sides), max(s.stop for s in sides)) for sides in zip(*filled, strict=True))
 

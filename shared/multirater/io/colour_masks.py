@@ -20,7 +20,7 @@ LEAST_BLENDS = 3  # fewer colours that occur only along edges may be thin struct
 
 
 def border_of(plane: np.ndarray) -> np.ndarray:
-    """The values along the edges of the first two axes."""
+    """The values along the edges of the first two axes, as a flat array."""
     return np.concatenate([plane[[0, -1]].ravel(), plane[1:-1, [0, -1]].ravel()])
 
 

@@ -140,7 +140,8 @@ def read_dicom(path: Path, spatial_dims: int | None, is_mask: bool) -> Image:
     check_size(shape, path)
     check_dims(dims, spatial_dims, shape, path)
     order, affine = volume_geometry(frames, path)
-    voxels, places = None, iter(np.argsort(order))
+    voxels = None
+    places = iter(np.argsort(order))
     for file in (Path(header.filename) for header in series):
         with reading(file):
             for pixels in decode_frames(read_dataset(file, pixels=True)):

@@ -102,5 +102,6 @@ def volume_geometry(frames: Sequence[tuple[Dataset, int]], source: object) -> tu
             f"{lacking} has no position, direction or spacing, so the order of the slices is unknown. "
             "Export the series again with those fields."
         )
-    spacing, step = _pixel_spacing(first, 0), slice_step(first) if len(frames) > 1 else 1.0
+    spacing = _pixel_spacing(first, 0)
+    step = slice_step(first) if len(frames) > 1 else 1.0
     return np.arange(len(frames)), LPS @ np.diag([*spacing, abs(step), 1]) if spacing and step else None

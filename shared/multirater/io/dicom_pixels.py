@@ -50,7 +50,8 @@ def _decompressed(dataset: Dataset) -> np.ndarray:
         reader.Read()
         stored = reader.GetImage().GetBuffer().encode(errors="surrogateescape")
         return np.frombuffer(stored, np.int16 if dataset.PixelRepresentation else np.uint16)
-    pixels, unused = dataset.pixel_array, dataset.BitsAllocated - dataset.BitsStored
+    pixels = dataset.pixel_array
+    unused = dataset.BitsAllocated - dataset.BitsStored
     if unused > 0 and not _pydicom_3() and "JPEG" not in dataset.file_meta.TransferSyntaxUID.name:
         return pixels << unused >> unused  # they may hold an overlay, or lack the sign
     return pixels

@@ -36,15 +36,16 @@ THICKER = 1.5  # times the image's slices, from which a frame covers more than o
 
 def _referenced_slice(dataset: Dataset, frame: int, image: Image, source: str) -> int:
     """The slice that a frame without a position was derived from."""
-    references = frame_attribute(dataset, frame, "DerivationImageSequence", "SourceImageSequence") or ()
-    if image.voxels.shape[1:3] == (dataset.Columns, dataset.Rows):
-        for reference in references if image.format == "dicom" else ():
+    references = frame_attribute(dataset, frame, "DerivationImageSequence", "SourceImageSequence")
+    fits = image.voxels.shape[1:3] == (dataset.Columns, dataset.Rows)
+    if fits and references and image.format == "dicom":
+        slices = [(header.get("SOPInstanceUID"), at) for header, at in zip(image.headers, image.frames, strict=False)]
+        for reference in references:
             wanted = reference.get("ReferencedSOPInstanceUID"), int(reference.get("ReferencedFrameNumber") or 1) - 1
-            for index, (header, number) in enumerate(zip(image.headers, image.frames, strict=False)):
-                if (header.get("SOPInstanceUID"), number) == wanted:
-                    return index
-        if image.voxels.shape[3] == 1 and not (references and image.format == "dicom"):
-            return 0
+            if wanted in slices:
+                return slices.index(wanted)
+    elif fits and image.voxels.shape[3] == 1:
+        return 0
     raise InputError(
         f"{source} has a frame with no position that refers to no slice of {image.source}. "
         "Give the DICOM series that it was drawn on."
@@ -96,11 +97,12 @@ def read_segments(path: Path, image: Image) -> Iterator[Segment]:
     is_map = dataset.get("SegmentationType") == "LABELMAP"
     numbers = [segment.SegmentNumber for segment in dataset.SegmentSequence]
     by_segment: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
-    for frame, values in enumerate(frames) if not is_map else ():
-        number = frame_attribute(dataset, frame, "SegmentIdentificationSequence", "ReferencedSegmentNumber")
-        if number not in numbers and len(numbers) > 1:
-            raise InputError(f"{path} has a frame that belongs to none of its segments. Export it again.")
-        by_segment[number if number in numbers else numbers[0]][frame] = values
+    if not is_map:
+        for frame, values in enumerate(frames):
+            number = frame_attribute(dataset, frame, "SegmentIdentificationSequence", "ReferencedSegmentNumber")
+            if number not in numbers and len(numbers) > 1:
+                raise InputError(f"{path} has a frame that belongs to none of its segments. Export it again.")
+            by_segment[number if number in numbers else numbers[0]][frame] = values
     for number, segment in zip(numbers, dataset.SegmentSequence, strict=True):
         if is_map and dataset.get("PixelPaddingValue", 0) == number:
             continue

@@ -85,7 +85,7 @@ def read_file(path: Path, spatial_dims: int | None, is_mask: bool = False) -> Im
 
 
 def read_image(paths: Sequence[Path], spatial_dims: int | None) -> Image:
-    """Read an image from one file, or from one file per channel on the same grid."""
+    """Read an image from one file, or from one file per channel. Channels on another grid are refused."""
     first, *rest = (read_file(path, spatial_dims) for path in paths)
     if not rest:
         return first

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -54,7 +53,8 @@ def _pages(path: Path, is_mask: bool) -> tuple[list[np.ndarray], dict[int, int]]
         lossy = opened.format in ("JPEG", "MPO") or opened.info.get("compression") == "jpeg"
         stated = PAGE_CHANNELS.search(str(getattr(opened, "tag_v2", {}).get(DESCRIPTION, "")))
         channels = int(stated[1] or stated[2]) if stated and len(opened.getbands()) == 1 else 1
-        for page in [opened] if opened.format == "MPO" else ImageSequence.Iterator(opened):
+        is_stack = opened.format != "MPO" and getattr(opened, "is_animated", False)
+        for page in ImageSequence.Iterator(opened) if is_stack else [opened]:
             check_size((*size, len(pages) + 1), path)
             if page.size != size:  # a thumbnail, or a level of a pyramid
                 continue
@@ -84,7 +84,7 @@ def read_with_pillow(path: Path, spatial_dims: int | None, is_mask: bool) -> Ima
     array = np.concatenate(pages, axis=2)  # in a 2D data set, a few pages are channels
     image = from_array(array if array.shape[2] > 1 else array[..., 0], 2, source=str(path))
     check_dims(2, spatial_dims, array.shape[:2], path)
-    return replace(image, voxels=one_channel_if_grey(image.voxels), format="picture", headers=(indices,))
+    return Image(one_channel_if_grey(image.voxels), None, image.shape, 2, image.source, "picture", headers=(indices,))
 
 
 def _stacked(pages: Sequence[np.ndarray], indices: dict[int, int], source: Path) -> Image:

@@ -63,7 +63,7 @@ def _listed(path: Path) -> list[Point]:
 
 
 def read_points(path: Path) -> list[Point]:
-    """From Slicer's ``.mrk.json``, or a CSV whose columns name the frame."""
+    """The points in Slicer's ``.mrk.json``, or in a CSV whose columns name the frame. A file with none is refused."""
     points = _markups(path) if path.suffix.lower() == ".json" else _listed(path)
     if not points:
         raise InputError(f"{path} holds no point. Add at least one.")
@@ -90,7 +90,7 @@ class Mark:
 
 
 def marks(points: Sequence[Point], image: Image) -> list[Mark]:
-    """The voxels that hold some points."""
+    """The voxel nearest to each point. An image with no geometry, or a point outside it, is refused."""
     if image.affine is None or not has_geometry(image.affine):
         raise InputError(
             f"{image.source} has no position in space to find the points in. Give the scan as DICOM or NIfTI."

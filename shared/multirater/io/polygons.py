@@ -76,8 +76,9 @@ def fill_contours(polygons: Sequence[np.ndarray], shape: Sequence[int], exclusiv
     for index, region in enumerate(regions):
         around = [outer for outer in range(index) if region.is_hole_in(regions[outer])]
         depths.append(max((depths[outer] + 1 for outer in around), default=0))
-        for outer in around if depths[index] % 2 else ():
-            solids[outer][relative(region.box, regions[outer].box)] &= ~region.interior
+        if depths[index] % 2:
+            for outer in around:
+                solids[outer][relative(region.box, regions[outer].box)] &= ~region.interior
     for region, solid, depth in zip(regions, solids, depths, strict=True):
         if depth % 2 == 0:
             mask[region.box] |= solid

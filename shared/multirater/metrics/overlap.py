@@ -120,10 +120,10 @@ def hungarian_iou(samples: Any, raters: Any) -> float:
 
 
 def similarity(samples: Any, raters: Any) -> float:
-    """The mean IoU between a sample and a rater."""
+    """The mean IoU between a sample and a rater. Both are ``(count, *spatial)`` binary masks. 1 is best."""
     return Overlaps.between(samples, raters).similarity
 
 
 def diversity(samples: Any) -> float:
-    """The mean 1 - IoU between two samples."""
+    """The mean 1 - IoU between two of the ``(count, *spatial)`` binary masks. 0 if all are equal."""
     return float(distances_from(intersections(as_masks(samples, "samples"))).mean())

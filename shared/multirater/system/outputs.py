@@ -79,13 +79,12 @@ class OutputFolder:
         Nothing is written unless all can be. Results repeat to the byte, so an interrupted command can be given again
         without ``overwrite``.
         """
-        changed = {name: content for name, content in files.items() if not self._holds(name, content)}
         recorded = _read_record(self.path).get(self.command, {})
-        self._change(changed, recorded.keys() - files.keys(), self.overwrite, durable)
+        self._change(files, recorded.keys() - files.keys(), self.overwrite, durable)
 
     def update(self, files: Mapping[str, bytes], removed: Collection[str] = ()) -> None:
         """Replace or remove some of this run's own files, such as its checkpoint, and leave the others."""
-        self._change({name: files[name] for name in files if not self._holds(name, files[name])}, removed, True, True)
+        self._change(files, removed, may_replace=True, durable=True)
 
     def claim(self, path: Path) -> None:
         """Record a file that a library has just created for this run, and goes on writing."""
@@ -96,7 +95,8 @@ class OutputFolder:
     def drop_other_cases(self, cases: Iterable[str]) -> None:
         """Remove the outputs of cases that an earlier run on the same inputs had, and this one has not."""
         source = hashlib.sha256(ascii([path.resolve() for path in self.inputs]).encode()).hexdigest()[:16]
-        key, record = f"{self.command} cases of {source}", _read_record(self.path)
+        key = f"{self.command} cases of {source}"
+        record = _read_record(self.path)
         folders: Digests = {self.for_case(name).path.relative_to(self.path).as_posix(): [] for name in cases}
         for name in record.get(key, {}).keys() - folders.keys():
             replace(self, path=self.path / name).publish({})
@@ -122,6 +122,7 @@ class OutputFolder:
             )
 
     def _change(self, files: Mapping[str, bytes], removed: Collection[str], may_replace: bool, durable: bool) -> None:
+        files = {name: content for name, content in files.items() if not self._holds(name, content)}
         record = _read_record(self.path)
         touched = {*files, *removed}
         earlier = {name: digests for entry in record.values() for name, digests in entry.items() if name in touched}

@@ -30,7 +30,8 @@ def _are_classes(table: Table, named: Mapping[str, str | None]) -> bool:
 
 def _splits(table: Table, taken: Collection[int | None]) -> tuple[list[int], list[str]]:
     """The columns that give splits, by their name or their content, and each row's split."""
-    columns, splits = [], [""] * len(table.rows)
+    columns = []
+    splits = [""] * len(table.rows)
     for column, name in enumerate(map(squeezed_name, table.header)):
         cells = table.cells(column)
         distinct = set(cells)

@@ -2,7 +2,7 @@
 
 import re
 
-from ...errors import InputError, listed
+from ...errors import InputError, attempt, listed
 from ...io import dicom
 from ...io.formats import format_of, segment_reader
 from ...io.tables import read_text
@@ -26,19 +26,15 @@ def _is_volume(folder: Folder) -> bool:
     return len(folder.files) > 1 and all(NUMBERED.fullmatch(s) and format_of(p) == "picture" for s, p in folder.files)
 
 
-def _names_its_segments(folder: Folder) -> bool:
-    try:
-        return len(folder.files) == 1 and segment_reader(folder.files[0][1]) is not None
-    except InputError:
-        return True
-
-
 def _rater_folder(folder: Folder, rater: str, is_stack: bool) -> list[Annotation]:
     """A file or a folder of slices is named after its structure, unless it is alone and names its own segments."""
     if _is_volume(folder) and (is_stack or len(folder.dicom_files) > 1):
         return [Annotation(rater, folder.path)]
-    if _names_its_segments(folder) and (folder.dicom_files or folder.files[0][1].name.lower().endswith(".seg.nrrd")):
-        return [Annotation(rater, folder.files[0][1])]
+    if len(folder.files) == 1:
+        _, path = folder.files[0]
+        may_name_segments = folder.dicom_files or path.name.lower().endswith(".seg.nrrd")
+        if may_name_segments and attempt(segment_reader, path) is not None:
+            return [Annotation(rater, path)]  # if it is damaged, reading the case raises that again
     volumes = [(name, folder.path / name) for name in folder.folders if _is_volume(folder.sub(name))]
     return [Annotation(rater, path, stem) for stem, path in folder.files + volumes]
 
@@ -55,7 +51,8 @@ def find(folder: Folder) -> list[Case]:
     if len({stem.lower() for stem, _ in images} - {"image"}) < len(images) > 1:
         names = listed(path.name for _, path in images)
         raise InputError(f"{folder.path} has the images {names}. Keep one, or one image_<channel> file per channel.")
-    annotations, unread = [], list(folder.unread)
+    annotations = []
+    unread = list(folder.unread)
     for stem, path in (file for file in folder.files if file not in images):
         match = QUBIQ_MASK.fullmatch(stem)
         annotations.append(Annotation(match[2].lower(), path, match[1].lower()) if match else Annotation(stem, path))
@@ -68,5 +65,6 @@ def find(folder: Folder) -> list[Case]:
         unread += [each.path for each in deeper if each.files and each.path not in (mask.mask for mask in masks)]
     note = folder.path / PATIENT_FILE
     patient = read_text(note).strip() if note.is_file() else patient_in(folder.name())
-    channels, split = by_channel([path for _, path in images]), split_of(folder.parts[:-1])
+    channels = by_channel([path for _, path in images])
+    split = split_of(folder.parts[:-1])
     return [Case(folder.name(), channels, tuple(annotations), patient, split, skipped=tuple(unread))]

@@ -69,6 +69,7 @@ class Folder:
 
     @property
     def dicom_files(self) -> list[Path]:
+        """Those of the ``files`` that are DICOM."""
         return [path for _, path in self.files if format_of(path) == "dicom"]
 
     @property

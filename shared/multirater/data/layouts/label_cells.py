@@ -98,7 +98,9 @@ def check_rater_columns(cells: Sequence[Cell], path: Path) -> None:
         users[text].add(rater)
     totals = Counter(text for *_, text in cells)
     any_shared = any(len(raters) > 1 for raters in users.values())
-    for rater, column in columns.items() if len(columns) > 1 else ():
+    if len(columns) < 2:
+        return
+    for rater, column in columns.items():
         texts = [text for _, text in column]
         foreign = [text for text in texts if len(users[text]) == 1]
         alike = [(items[i][text] - 1) / (items[i].total() - 1) for i, text in column if items[i].total() > 1]

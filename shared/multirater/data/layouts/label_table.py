@@ -53,7 +53,8 @@ def _in_order(classes: Collection[str]) -> list[str]:
 
 
 def _rater_columns(table: Table, taken: Collection[int | None], chosen: Iterable[str] | None) -> dict[str, int]:
-    header, image = table.header, table.column(*IMAGE) or 0
+    header = table.header
+    image = table.column(*IMAGE) or 0
     columns = [at for at, name in enumerate(header) if at not in taken and name]
     if chosen is not None:
         if unknown := [name for name in chosen if name not in header]:
@@ -74,7 +75,7 @@ def _rater_columns(table: Table, taken: Collection[int | None], chosen: Iterable
 
 
 def read(table: Table, settings: DataSettings) -> LabelSet:
-    """The order of the rows changes nothing. If a rater labelled an image twice, both labels count."""
+    """The labels of a long or wide table, whatever its rows' order. If a rater labelled an image twice, both count."""
     image, rater, label, truth = columns = [table.column(*names) for names in (IMAGE, RATER, LABEL, TRUTH)]
     names = required_cells(table, image)
     tidy = cache(class_name)

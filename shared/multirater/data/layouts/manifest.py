@@ -14,7 +14,7 @@ STRUCTURE = ("structure", "structurename", "organ", "roi", "roiname")
 
 
 def read(table: Table) -> list[Case]:
-    """A row with no mask lists its image alone."""
+    """The cases of a table with the `COLUMNS`. A row with no mask lists its image alone."""
     if missing := [name for name in COLUMNS if table.column(name) is None]:
         raise InputError(f"{table.path} lacks the column {listed(missing)}. Give it the columns {listed(COLUMNS)}.")
     case, image, rater, mask = columns = [table.column(name) for name in COLUMNS]
