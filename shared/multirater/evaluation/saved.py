@@ -227,11 +227,9 @@ class SavedPredictions:
         image = self.cases[case].image
         if format_of(path) != "picture" or self._grey_probabilities(path, image) is not None:
             return None
-        picture = read_file(path, image.spatial_dims, is_mask=True)
-        voxels = on_grid_of(image, picture)
-        return (
-            from_colour_labels(Annotation("saved", path), voxels[0], picture.headers[0]) if len(voxels) == 1 else None
-        )
+        stored = read_file(path, image.spatial_dims, is_mask=True)
+        voxels = on_grid_of(image, stored)
+        return from_colour_labels(Annotation("saved", path), voxels[0], stored.headers[0]) if len(voxels) == 1 else None
 
     def _read_file(self, case: str, path: Path, names: Sequence[str]) -> Estimates:
         image = self.cases[case].image
