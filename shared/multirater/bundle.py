@@ -3,8 +3,6 @@
 Trained bundles are stored with these names and their arguments, so a change to them needs a migration.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from . import migration
@@ -28,7 +26,6 @@ from .networks.bayesian import Conv, Stochastic, gaussian_kl
 from .networks.blocks import ConvUnit, Decoder, Encoder, conv_block, folded, join, pad_to_multiple, upsample
 from .networks.confusion import ConfusionClassifier
 from .networks.omba_unet import OMBAUNet
-from .networks.plain_unet import PlainUNet
 from .networks.segmenter import Segmenter, stack_heads
 from .planning.stored import load_plan, stored_plan
 from .scripts import Script

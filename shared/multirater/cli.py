@@ -1,7 +1,5 @@
 """The ``multirater`` command. Each subcommand imports what it needs, so that the help is quick."""
 
-from __future__ import annotations
-
 import argparse
 import logging
 import sys
@@ -11,7 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from . import __version__, options
-from .errors import InputError, nearest, one_line_errors
+from .errors import nearest, one_line_errors, refusing
 from .shipped import find_bundle, shipped_names
 
 AS_TYPED = ("bundle", "split", "points")
@@ -81,10 +79,8 @@ def _evaluate(arguments: argparse.Namespace) -> None:
 
 def _require(install: str, *modules: str) -> None:
     for module in modules:
-        try:
+        with refusing(f"This command needs {module}", f"Run: {install}", ImportError):
             import_module(module)
-        except ImportError as error:
-            raise InputError(f"This command needs {module} ({error}). Run: {install}") from error
 
 
 def _package(arguments: argparse.Namespace) -> None:

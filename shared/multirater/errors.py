@@ -3,7 +3,7 @@
 import difflib
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 logger = logging.getLogger(__name__)
@@ -62,14 +62,19 @@ def raise_faults(faults: Iterable[object]) -> None:
 
 
 @contextmanager
-def reading(path: object) -> Iterator[None]:
-    """Name the file when a library cannot read it. Each library has its own errors for a damaged one."""
+def refusing(fault: str, advice: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Turn a library's error of these kinds, or of any, into ``fault (its reason). advice``."""
     try:
         yield
     except InputError:
         raise
-    except Exception as error:
-        raise InputError(f"{path} cannot be read ({one_line(error)}). Replace it with a whole copy.") from error
+    except kinds or Exception as error:  # noqa: B030
+        raise InputError(f"{fault} ({one_line(root_cause(error))}). {advice}") from error
+
+
+def reading(path: object) -> AbstractContextManager[None]:
+    """Name the file when a library cannot read it. Each library has its own errors for a damaged one."""
+    return refusing(f"{path} cannot be read", "Replace it with a whole copy.")
 
 
 @contextmanager

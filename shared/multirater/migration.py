@@ -3,8 +3,6 @@
 Their weights and plans need none. Their configs get today's template around their own settings and parts.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import shutil
@@ -14,7 +12,7 @@ from typing import Any
 
 from . import __version__
 from .errors import InputError
-from .scripts import find_script
+from .scripts import find_script, import_script
 from .shipped import BUNDLES
 from .system.files import json_bytes
 from .templates import CONFIGS, standard_config
@@ -48,6 +46,9 @@ def earlier_name(name: str, names: dict[str, Any]) -> Any:
 
     MONAI and MONAI Label build some items straight from a stored config or script, before any migration can run.
     """
+
+    if name == "PlainUNet":
+        return import_script(find_script(BUNDLES, "plain_unet")).PlainUNet
 
     def load_case(plan: Any, **_: Any) -> Any:
         tracker = names["Script"](TRACKER["name"], BUNDLES) if plan.field and plan.spatial_dims == 2 else None

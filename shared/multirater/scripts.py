@@ -1,7 +1,5 @@
 """Bundles' scripts: the code that only one data set or method needs."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Iterator

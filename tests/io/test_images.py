@@ -279,3 +279,9 @@ def test_a_cut_nrrd_or_metaimage_is_named(tmp_path, name, compressed):
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-100])
     with pytest.raises(InputError, match=f"{name} cannot be read"):
         read_file(tmp_path / name, 2)
+
+
+def test_an_imagej_stack_with_one_page_header_is_refused(tmp_path):
+    PIL.Image.new("L", (4, 4)).save(tmp_path / "stack.tif", description="ImageJ=1.54\nimages=30\nslices=30\n")
+    with pytest.raises(InputError, match="ImageJ stack"):
+        read_file(tmp_path / "stack.tif", None)

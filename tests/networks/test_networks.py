@@ -3,10 +3,10 @@ import torch
 from torch.distributions import Normal, kl_divergence
 from torch.nn import functional as F
 
+from multirater.bundle import PlainUNet
 from multirater.networks.bayesian import BayesianConv, Conv, gaussian_kl, hold_draws, to_draws, to_images, weight_kl
 from multirater.networks.blocks import folded, join, upsample
 from multirater.networks.omba_unet import OMBAUNet
-from multirater.networks.plain_unet import PlainUNet
 
 EVERYTHING = ["gates", "blocks", "heads"]
 

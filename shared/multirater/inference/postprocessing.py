@@ -9,7 +9,7 @@ import torch
 from monai.data import MetaTensor
 from monai.transforms import Compose
 
-from ..errors import InputError, one_line, root_cause
+from ..errors import refusing
 from .prediction import Prediction, Result
 
 
@@ -26,14 +26,11 @@ class Postprocess:
     def apply(self, mask: np.ndarray, affine: Any = None) -> np.ndarray:
         """One mask after the transforms."""
         shape = [size for size in mask.shape if size > 1]
-        try:
+        with refusing(
+            "postprocessing#transforms fails", "Give dictionary transforms on the key pred, which keep its shape."
+        ):
             pred = MetaTensor(torch.tensor(mask.reshape(1, *shape), dtype=torch.float32), affine=affine)
             return np.asarray(self.compose.set_random_state(0)({"pred": pred})["pred"]).reshape(mask.shape) >= 0.5
-        except (LookupError, RuntimeError, TypeError, ValueError) as error:
-            raise InputError(
-                f"postprocessing#transforms fails ({one_line(root_cause(error))}). "
-                "Give dictionary transforms on the key pred, which keep its shape."
-            ) from error
 
     def _prediction(self, prediction: Prediction) -> Prediction:
         masks = (self.apply(prediction.mask(k), prediction.grid.affine) for k in range(1 + len(prediction.weights)))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import InputError, one_line
+from ..errors import refusing
 from .image import check_size
 
 if TYPE_CHECKING:
@@ -63,13 +63,13 @@ def stored_frames(dataset: Dataset) -> np.ndarray:
     defaults = {"PhotometricInterpretation": "MONOCHROME2", "SamplesPerPixel": 1, "BitsStored": dataset.BitsAllocated}
     for name, default in defaults.items():
         setattr(dataset, name, dataset.get(name) or default)
-    try:
+    with refusing(
+        f"{dataset.filename} cannot be decoded",
+        "Replace it if it is damaged; otherwise run pip install python-gdcm.",
+        RuntimeError,
+        ImportError,
+    ):
         return _decompressed(dataset).reshape(-1, dataset.Rows, dataset.Columns, dataset.SamplesPerPixel)[:count]
-    except (RuntimeError, ImportError) as error:
-        raise InputError(
-            f"{dataset.filename} cannot be decoded ({one_line(error)}). "
-            "Replace it if it is damaged; otherwise run pip install python-gdcm."
-        ) from error
 
 
 def _rescaled(pixels: np.ndarray, dataset: Dataset, frame: int) -> np.ndarray:

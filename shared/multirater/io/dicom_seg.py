@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import __version__
-from ..errors import InputError, one_line
+from ..errors import InputError, refusing
 from . import dicom
 from .dicom_geometry import frame_affine
 from .dicom_pixels import frame_attribute, stored_frames
@@ -181,11 +181,5 @@ def dicom_seg_bytes(source: Image, pixels: np.ndarray, labels: Sequence[str], st
     """
     if find_spec("highdicom") is None:
         raise InputError('--dicom_seg needs highdicom. Run pip install "highdicom>=0.24".')
-    try:
+    with refusing(f"{source.source} lacks what a DICOM-SEG needs", "Export it with all its fields."):
         return _encoded(source, pixels, labels, structure)
-    except InputError:
-        raise
-    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{source.source} lacks what a DICOM-SEG needs ({one_line(error)}). Export it with all its fields."
-        ) from error

@@ -16,6 +16,7 @@ from .itk_files import load_with_itk
 
 DESCRIPTION = 270  # TIFF's tag, in which ImageJ and OME say how many channels the pages alternate between
 PAGE_CHANNELS = re.compile(r'^channels=(\d+)|SizeC="(\d+)"', re.MULTILINE)
+IMAGEJ_STACK = re.compile(r"^images=(?!1$)\d+", re.MULTILINE)
 
 
 def _is_misread(opened: Any) -> bool:
@@ -51,9 +52,12 @@ def _pages(path: Path, is_mask: bool) -> tuple[list[np.ndarray], dict[int, int]]
                 return [colours.max(axis=2, keepdims=True) if is_mask else colours], {}
         size = opened.size
         lossy = opened.format in ("JPEG", "MPO") or opened.info.get("compression") == "jpeg"
-        stated = PAGE_CHANNELS.search(str(getattr(opened, "tag_v2", {}).get(DESCRIPTION, "")))
+        description = str(getattr(opened, "tag_v2", {}).get(DESCRIPTION, ""))
+        stated = PAGE_CHANNELS.search(description)
         channels = int(stated[1] or stated[2]) if stated and len(opened.getbands()) == 1 else 1
         is_stack = opened.format != "MPO" and getattr(opened, "is_animated", False)
+        if not is_stack and IMAGEJ_STACK.search(description):
+            raise InputError(f"{path} is an ImageJ stack with one header for all its pages. Save it as NIfTI or NRRD.")
         for page in ImageSequence.Iterator(opened) if is_stack else [opened]:
             check_size((*size, len(pages) + 1), path)
             if page.size != size:  # a thumbnail, or a level of a pyramid

@@ -10,7 +10,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, refusing
 from .image import Image, has_geometry
 from .tables import read_table, read_text
 
@@ -38,17 +38,13 @@ def _point(numbers: list[str | float], frame: str, source: str, case: str = "") 
 
 def _markups(path: Path) -> list[Point]:
     text = read_text(path)
-    try:
+    with refusing(f"{path} holds no markups", "Save the points from 3D Slicer."):
         return [
             _point(point["position"], markup.get("coordinateSystem", "LPS").lower(), f"{path}, point {number}")
             for markup in json.loads(text)["markups"]
             for number, point in enumerate(markup.get("controlPoints", []), start=1)
             if point.get("positionStatus", "defined") == "defined"
         ]
-    except InputError:
-        raise
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"{path} holds no markups ({error!r}). Save the points from 3D Slicer.") from error
 
 
 def _listed(path: Path) -> list[Point]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, one_line
+from ..errors import InputError, refusing
 from .names import squeezed_name
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
@@ -85,7 +85,7 @@ def _sheets(path: Path) -> dict[str, Lines]:
     import openpyxl
 
     sheets: dict[str, Lines] = {}
-    try:
+    with refusing(f"{path} cannot be read as a workbook", "Save it as CSV."):
         book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
         size = 0
         for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
@@ -94,8 +94,6 @@ def _sheets(path: Path) -> dict[str, Lines]:
                 sheets.setdefault(sheet.title, []).append((number, list(map(_cell_text, row))))
                 if (size := size + len(row) + 1) > MAX_CELLS:
                     raise ValueError(f"it has over {MAX_CELLS:,} cells")
-    except Exception as error:
-        raise InputError(f"{path} cannot be read as a workbook ({one_line(error)}). Save it as CSV.") from error
     return sheets
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..errors import InputError, one_line
+from ..errors import InputError, refusing
 
 WEIGHTS = "models/model.pt"
 
@@ -33,12 +33,8 @@ def load_tensors(path: Path) -> dict[str, Any]:
 def load_weights(network: torch.nn.Module, path: Path) -> None:
     """Load a bare state dict, all of which must fit."""
     state = load_tensors(path)
-    try:
+    with refusing(f"{path} does not fit network_def", "Use the config that trained it.", RuntimeError, TypeError):
         network.load_state_dict(state)
-    except (RuntimeError, TypeError) as error:
-        raise InputError(
-            f"{path} does not fit network_def ({one_line(error)}). Use the config that trained it."
-        ) from error
 
 
 def _note_unmatched(network: Any, keys: Any) -> None:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ..errors import InputError, one_line
+from ..errors import InputError, refusing
 
 
 class BinaryLoss:
@@ -31,8 +31,5 @@ class BinaryLoss:
         if self.has_background:
             logits = torch.cat([-logits, logits], dim=1) / (2 if self.has_softmax else 1)
             masks = (masks >= 0.5).float() if self.takes_indices else torch.cat([1 - masks, masks], dim=1)
-        try:
+        with refusing("loss#base fails on one structure's logits", "Check its options."):
             return self.loss.to(logits.device)(logits, masks).mean()
-        except (AssertionError, TypeError, ValueError) as error:
-            message = f"loss#base fails on one structure's logits ({one_line(error)}). Check its options."
-            raise InputError(message) from error

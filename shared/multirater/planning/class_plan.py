@@ -1,7 +1,5 @@
 """What a classifier has learned about its data, and so how it reads and prepares an item."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

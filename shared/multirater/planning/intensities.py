@@ -1,7 +1,5 @@
 """From an image's intensities to a network's, which span about -1..1."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

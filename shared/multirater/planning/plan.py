@@ -1,7 +1,5 @@
 """What a bundle has learned about its data, and so how it prepares an image."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

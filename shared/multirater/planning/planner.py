@@ -1,7 +1,5 @@
 """From the fingerprints of a data set's training cases to a plan."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from dataclasses import replace

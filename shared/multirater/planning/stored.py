@@ -1,7 +1,5 @@
 """The form in which a bundle stores its plan, once, in ``inference.json``, and the values that a user may give it."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """The standard configs of each task. A bundle adds its own settings, network, loss and augmentation to them."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from pathlib import Path

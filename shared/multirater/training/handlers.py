@@ -27,11 +27,10 @@ EVENTS = "training/tensorboard"
 
 
 class Progress:
-    """A bar within each epoch, a line after it, and with ``board`` the same figures in TensorBoard."""
+    """A bar within each epoch, a line after it, and the same figures in TensorBoard if it is installed."""
 
-    def __init__(self, output_dir: str, validator: Validator, board: bool = True) -> None:
+    def __init__(self, output_dir: str, validator: Validator) -> None:
         self.output = OutputFolder(Path(output_dir), "train")
-        self.wants_board = board and find_spec("tensorboard") is not None  # MONAI Label's environment has none
         self.validator = validator
 
     def attach(self, engine: Engine) -> None:
@@ -51,7 +50,7 @@ class Progress:
         self.started = time.monotonic()
         logs = self.output.path / EVENTS
         earlier = set(logs.glob("*"))
-        self.board = TensorBoardStatsHandler(log_dir=str(logs)) if self.wants_board else None
+        self.board = TensorBoardStatsHandler(log_dir=str(logs)) if find_spec("tensorboard") else None
         for path in set(logs.glob("*")) - earlier:
             self.output.claim(path)
 

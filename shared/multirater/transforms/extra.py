@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from monai.transforms import Compose
 
-from ..errors import InputError, one_line, root_cause
+from ..errors import refusing
 
 Example = dict[str, np.ndarray]
 
@@ -28,7 +28,10 @@ class ExtraTransforms:
         if has_masks:
             data["label"] = torch.tensor(label).flatten(0, 1) / 255
         examples = []
-        try:
+        with refusing(
+            "train#extra_transforms fails",
+            "Give dictionary transforms on the keys image and label, which keep the two the same size.",
+        ):
             results = self.compose.set_random_state(seed)(data)
             for result in results if isinstance(results, list) else [results]:
                 changed = {"image": np.asarray(result["image"], np.float32)}
@@ -36,9 +39,4 @@ class ExtraTransforms:
                     masks = (np.asarray(result["label"], np.float32).clip(0, 1) * 255).round().astype(np.uint8)
                     changed["label"] = masks.reshape(*label.shape[:2], *changed["image"].shape[1:])
                 examples.append(example | changed)
-        except (LookupError, RuntimeError, TypeError, ValueError) as error:
-            raise InputError(
-                f"train#extra_transforms fails ({one_line(root_cause(error))}). "
-                "Give dictionary transforms on the keys image and label, which keep the two the same size."
-            ) from error
         return examples

@@ -1,7 +1,5 @@
 """Reading a table of class labels, planning the network for it, and reporting on its annotators."""
 
-from __future__ import annotations
-
 import logging
 import math
 from collections.abc import Sequence

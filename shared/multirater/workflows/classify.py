@@ -1,7 +1,5 @@
 """Predicting class labels, and scoring them against the truth."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Training, prediction and evaluation, as every interface calls them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any

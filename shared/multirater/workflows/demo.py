@@ -1,7 +1,5 @@
 """``multirater demo``: the whole job on generated data, by the commands that users run."""
 
-from __future__ import annotations
-
 import shlex
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Scoring a bundle's masks against every rater."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Training into an output folder: claiming it, resuming what the same command left there, and finishing."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import logging

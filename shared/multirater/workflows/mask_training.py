@@ -1,7 +1,5 @@
 """Reading a data set of masks, and planning the network for it."""
 
-from __future__ import annotations
-
 import copy
 import logging
 import math

@@ -1,7 +1,5 @@
 """What a bundle says of its network's input and output, in ``metadata.json``."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Using a bundle from Python."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -30,6 +28,7 @@ from ..planning.class_plan import ClassPlan, read_item
 from ..scripts import bundle_scripts
 from ..shipped import find_bundle
 from ..system.devices import default_device
+from ..transforms.load import prepared
 from .fit import warn_if_unfinished
 from .run import read_configs, resolve
 
@@ -57,9 +56,8 @@ def _points(points: Any) -> list[Point]:
 def _in_channel_order(paths: list[Path], names: Sequence[str] | None) -> list[Path]:
     """By name wherever the files' names say which channel they are; otherwise as given."""
     channels = by_channel(paths)
-    are_named = any(IMAGE.fullmatch(image_stem(path.name)) for path in paths) or not channels.keys().isdisjoint(
-        names or ()
-    )
+    has_prefix = any(IMAGE.fullmatch(image_stem(path.name)) for path in paths)
+    are_named = has_prefix or not channels.keys().isdisjoint(names or ())
     return match_channels(channels, names) if are_named else paths
 
 
@@ -93,17 +91,14 @@ class Model:
         return from_array(array, dims, affine)
 
     def _classify(self, image: Any, plan: ClassPlan) -> Classification:
-        is_path = isinstance(image, str | os.PathLike)
-        if plan.spatial_dims and not (is_path and Path(image).suffix.lower() == ".npy"):
-            source: Image | np.ndarray = self.read(image)
+        if plan.spatial_dims:
+            source: Any = self.read(image)
+        elif isinstance(image, str | os.PathLike):
+            source = read_item(Case("image", {UNNAMED: Path(image)}), 0)
         else:
-            item = Case(
-                "image", {UNNAMED: Path(image if is_path else "image")}, array=None if is_path else as_array(image)
-            )
-            source = read_item(item, plan.spatial_dims)
-        return Classification.from_probabilities(
-            plan.classes, ClassInferer(plan)(plan.prepare(source)[None], self.network)[0]
-        )
+            source = read_item(Case("image", {UNNAMED: Path("image")}, array=as_array(image)), 0)
+        (probabilities,) = ClassInferer(plan)(plan.prepare(source)[None], self.network)
+        return Classification.from_probabilities(plan.classes, probabilities)
 
     def predict(
         self,
@@ -134,7 +129,7 @@ class Model:
         draws, seed = self.inferer.draws if draws is None else draws, self.inferer.seed if seed is None else seed
         inferer = HypothesisInferer(plan, draws, samples, seed=seed, amp=amp, exact=exact)
         if points is None:
-            item = dict(zip(("image", "grid"), plan.prepare(self.read(image)), strict=True))
+            item = prepared(plan, self.read(image))
         else:
             source = self.read(image, 3)
             item = replace(self.preprocessing, plan=plan).at_points(source, marks(_points(points), source))

@@ -1,7 +1,5 @@
 """The one place that looks at the MONAI workflow which is running a config."""
 
-from __future__ import annotations
-
 import argparse
 import gc
 import inspect

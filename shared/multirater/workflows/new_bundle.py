@@ -1,7 +1,5 @@
 """The files of the bundle that a training run creates."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +9,7 @@ from typing import Any
 
 from ..data.cases import Case
 from ..data.seen_images import SeenImages
-from ..errors import InputError
+from ..errors import refusing
 from ..io.tables import csv_bytes
 from ..migration import FORMAT_VERSION
 from ..planning.class_plan import ClassPlan
@@ -25,7 +23,7 @@ from .run import Run, read_configs
 from .settings import COMMON, referred_to
 
 COPIED = ("LICENSE", "configs/evaluate.json", "configs/multi_gpu_train.json", "configs/logging.conf", "scripts/*.py")
-SOURCES = ("*.py", "*.html", "*.yaml", "py.typed")  # of the package, which an archive holds a copy of
+SOURCES = ("*.py", "*.html", "*.yaml", "*.md", "py.typed")  # of the package, which an archive holds a copy of
 PREDICTING = ("network_def", "postprocessing")  # what training decides of prediction, beside the plan
 PER_RUN = ("bundle_root", "device", "overwrite", "finetune", "download")
 DATA_LICENSE = "Before you share this bundle, name its training data here, with its terms and who labelled it.\n"
@@ -65,24 +63,10 @@ def _metadata(source: dict[str, Any], name: str, contents: Contents) -> dict[str
 
 def _model_card(recipe: str, contents: Contents, finetuned: bool) -> str:
     counts = {split: sum(member.split == split for member in contents.members) for split in ("train", "val")}
-    sections = [
-        f"# A multi-rater {contents.task} bundle",
-        "For research use; not a medical device.",
-        "## Data and training",
-        f"{'Fine-tuned from' if finetuned else 'Trained with the recipe of'} {recipe}, on {counts['train']} cases; "
-        f"{counts['val']} more chose the epoch. `data_license.txt` gives the data's terms.",
-        "\n".join(f"    {' '.join(line.splitlines())}" for line in contents.plan.describe()),
-        "## Scores",
-        "None are stated yet. Add those of an evaluation on held-out cases, with a picture that you may share.",
-        "## Limits",
-        "The weights know only images like those above, and raters like these.",
-        "## Commands",
-        "From this folder:",
-        "    multirater predict . SCANS --output_dir OUT\n    multirater evaluate . DATA --output_dir OUT",
-        "Or, as any MONAI bundle:",
-        "    python -m monai.bundle run --config_file configs/inference.json --dataset_dir SCANS --output_dir OUT",
-    ]
-    return "\n\n".join(sections) + "\n"
+    origin = "Fine-tuned from" if finetuned else "Trained with the recipe of"
+    plan = "\n".join(f"    {' '.join(line.splitlines())}" for line in contents.plan.describe())
+    template = (Path(__file__).parents[1] / "templates/model_card.md").read_text(encoding="utf-8")
+    return template.format(task=contents.task, origin=origin, recipe=recipe, plan=plan, **counts)
 
 
 def _copied_files(source: Path) -> dict[str, bytes]:
@@ -103,10 +87,8 @@ def _configs(run: Run, plan: Plan | ClassPlan) -> dict[str, bytes]:
     inference |= {key: train[key] for key in PREDICTING if key in train}
     while missing := referred_to(inference) & train.keys() - inference.keys():
         inference |= {key: train[key] for key in sorted(missing)}
-    try:
+    with refusing("A setting cannot be stored", "Give objects as a _target_ with arguments.", TypeError):
         return {"configs/train.json": json_bytes(train), "configs/inference.json": json_bytes(inference)}
-    except TypeError as error:
-        raise InputError(f"A setting cannot be stored ({error}). Give objects as a _target_ with arguments.") from error
 
 
 def bundle_files(run: Run, contents: Contents) -> dict[str, bytes]:

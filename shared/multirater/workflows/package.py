@@ -1,7 +1,5 @@
 """A bundle as a folder that runs alone, a reproducible archive, and an entry of ``model_info.json``."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import json

@@ -1,7 +1,5 @@
 """One run of a bundle: its checked settings, and the config items that they build."""
 
-from __future__ import annotations
-
 import copy
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +14,7 @@ from monai.bundle import ConfigParser
 from ..data.cases import Case
 from ..data.layouts.datalist import from_lists
 from ..data.settings import DataSettings
-from ..errors import InputError, nearest, one_line, root_cause
+from ..errors import InputError, nearest, one_line, refusing, root_cause
 from ..migration import current_format
 from ..planning.class_plan import ClassPlan
 from ..planning.stored import load_plan
@@ -45,10 +43,8 @@ def resolve(parser: ConfigParser, id: str) -> Any:
 def read_configs(bundle: Path, files: Sequence[str | Path]) -> dict[str, Any]:
     """Config files merged as MONAI merges them. A bare name is one of the bundle's own."""
     paths = [bundle / "configs" / file if isinstance(file, str) else file for file in files]
-    try:
+    with refusing(f"{paths[-1]} cannot be merged into the config", "Correct it."):
         return ConfigParser.load_config_files(list(map(str, paths)))
-    except Exception as error:  # of JSON, YAML or MONAI
-        raise InputError(f"{paths[-1]} cannot be merged into the config ({one_line(error)}). Correct it.") from error
 
 
 def _text(item: Any) -> str:

@@ -1,7 +1,5 @@
 """Checking a run's settings. MONAI ignores names that it does not know, and takes values as they come."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -1,7 +1,5 @@
 """Training on masks or on class labels, into a new bundle."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What reading and planning hand to training, and how planned values enter the config."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +10,7 @@ from monai.bundle import ComponentLocator, ConfigParser
 from monai.utils import instantiate
 
 from ..data.cases import Case
-from ..errors import InputError, one_line
+from ..errors import InputError, refusing
 from ..planning.stored import with_overrides
 from ..system.devices import reduced_precision
 from .run import Run
@@ -91,12 +89,6 @@ def network_sizes(in_channels: int, out_channels: int, shape: Sequence[int]) -> 
 def try_network(run: Run, shape: Sequence[int]) -> None:
     """Refuse, before the data is loaded, a network that cannot train on inputs of ``(channels, *spatial)``."""
     run.fill({})
-    try:
-        with reduced_precision(torch.device(run["device"]), run["amp"]):
-            run["network"](torch.zeros(2, *shape, device=run["device"]))
-    except InputError:
-        raise
-    except (RuntimeError, ValueError, AttributeError, AssertionError, IndexError) as error:
-        raise InputError(
-            f"network_def fails on the shape {list(shape)} ({one_line(error)}). Check its settings."
-        ) from error
+    precision = reduced_precision(torch.device(run["device"]), run["amp"])
+    with refusing(f"network_def fails on the shape {list(shape)}", "Check its settings."), precision:
+        run["network"](torch.zeros(2, *shape, device=run["device"]))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...errors import InputError
+from ...errors import InputError, refusing
 from ...io.formats import image_stem
 from ...io.names import squeezed_name
 from ...io.tables import locate, read_text
@@ -43,17 +43,13 @@ def from_lists(sections: Mapping[str | None, Any], listing: Path, source: str) -
         listing: paths count from its folder.
     """
     cases: dict[tuple[str, tuple[Path, ...], str | None], Case] = {}
-    try:
+    with refusing(f"{source} has a faulty entry", 'Write each as {"image": …, "label": …}.'):
         for split, entries in sections.items():
             for entry in entries:
                 case = _case(listing, entry, split)
                 key = case.name, tuple(case.images.values()), split
                 earlier = cases[key].annotations if key in cases else ()
                 cases[key] = replace(case, annotations=earlier + case.annotations)
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise InputError(
-            f'{source} has a faulty entry ({error!r}). Write each as {{"image": …, "label": …}}.'
-        ) from error
     return list(cases.values())
 
 
@@ -61,15 +57,11 @@ def read(path: Path) -> list[Case]:
     """A file with lists under ``training``, ``validation`` and ``test``."""
     text = read_text(path)
     sections: dict[str | None, list[Any]] = {}
-    try:
+    with refusing(f"{path} is no datalist", 'Write it as {"training": [{"image": …}]}.'):
         for name, entries in json.loads(text).items():
             has_cases = isinstance(entries, list) and any(isinstance(e, dict) and "image" in e for e in entries)
             if has_cases and not split_named(name):
                 raise InputError(f"{path} has cases under {name!r}. Call that list training, validation or test.")
             if isinstance(entries, list) and split_named(name):
                 sections.setdefault(split_named(name), []).extend(entries)
-    except InputError:
-        raise
-    except (ValueError, RecursionError, AttributeError) as error:
-        raise InputError(f'{path} is no datalist ({error!r}). Write it as {{"training": [{{"image": …}}]}}.') from error
     return from_lists(sections, path, str(path))

@@ -1,7 +1,5 @@
 """What goes into a packaged bundle. Only what is listed here does, so training's records and results never do."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """TorchScript and ONNX forms of a network. Each call of a segmentation network draws anew."""
 
-from __future__ import annotations
-
 import io
 import json
 import warnings
@@ -13,7 +11,7 @@ import torch
 from monai.data import save_net_with_metadata
 from torch import Tensor, nn
 
-from ...errors import InputError, one_line
+from ...errors import refusing
 from ...networks.bayesian import Stochastic, noise_size
 from ...networks.blocks import folded
 
@@ -59,12 +57,10 @@ def export_files(network: nn.Module, contents: Mapping[str, bytes]) -> dict[str,
     image_format = metadata["network_data_format"]["inputs"]["image"]
     network = folded(network)
     script = io.BytesIO()
-    try:
-        with warnings.catch_warnings(action="ignore"):  # both exporters announce their successors
-            save_net_with_metadata(torch.jit.script(network), script, meta_values=metadata, more_extra_files=configs)
-            files = {"model.ts": script.getvalue(), "model.onnx": _onnx(network, image_format)}
-            if size := noise_size(network):
-                files["model_noise.onnx"] = _onnx(WithNoise(network), image_format, noise=torch.zeros(size))
-    except Exception as error:
-        raise InputError(f"{metadata['name']} cannot be exported ({one_line(error)}). Leave out --exports.") from error
+    quietly = warnings.catch_warnings(action="ignore")  # both exporters announce their successors
+    with refusing(f"{metadata['name']} cannot be exported", "Leave out --exports."), quietly:
+        save_net_with_metadata(torch.jit.script(network), script, meta_values=metadata, more_extra_files=configs)
+        files = {"model.ts": script.getvalue(), "model.onnx": _onnx(network, image_format)}
+        if size := noise_size(network):
+            files["model_noise.onnx"] = _onnx(WithNoise(network), image_format, noise=torch.zeros(size))
     return files

@@ -1,7 +1,5 @@
 """The checks that a bundle must pass before it is packaged."""
 
-from __future__ import annotations
-
 import json
 import logging
 import warnings
@@ -14,7 +12,7 @@ import jsonschema
 import monai.bundle
 import torch
 
-from ...errors import InputError, one_line, reading
+from ...errors import InputError, reading, refusing
 from ...scripts import bundle_scripts
 from ..model import open_bundle
 
@@ -66,13 +64,12 @@ def check_metadata(path: Path, schema: Path | None) -> dict[str, Any]:
 def _passing(check: str, bundle: Path) -> Iterator[None]:
     logging.disable(logging.WARNING)
     try:
-        with bundle_scripts(bundle), warnings.catch_warnings(action="ignore"):
+        with (
+            refusing(f"{bundle} fails {check}", "Correct its configs."),
+            bundle_scripts(bundle),
+            warnings.catch_warnings(action="ignore"),
+        ):
             yield
-    except InputError:
-        raise
-    except Exception as error:  # MONAI wraps whatever a config raises
-        reason = one_line(error.__cause__ or error)
-        raise InputError(f"{bundle} fails {check} ({reason}). Correct its configs.") from error
     finally:
         logging.disable(logging.NOTSET)
 

@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..io.boxes import Box, cut
-from .omba_unet import OMBAUNet
+from multirater.bundle import OMBAUNet
 
 
 class PlainUNet(OMBAUNet):
@@ -29,8 +28,8 @@ class PlainUNet(OMBAUNet):
         return logits - self.levels_at.view(-1, *[1] * (logits.dim() - 4))
 
     @torch.jit.unused
-    def decode_within(self, features: list[Tensor], box: Box) -> Tensor:
-        return cut(self.decode(features), box)
+    def decode_within(self, features: list[Tensor], box: Any) -> Tensor:
+        return self.decode(features)[..., *box]
 
     @torch.jit.unused
     def forward_train(self, batch: Any) -> Any:
