@@ -11,7 +11,7 @@ from multirater.cli import main
 from multirater.errors import InputError
 from multirater.shipped import BUNDLES
 from multirater.workflows.commands import FILES, choose_bundle
-from multirater.workflows.run import read_configs
+from multirater.workflows.run import ALIASES, read_configs
 from multirater.workflows.settings import COMMON
 
 BRIEF = [f"--{name}={value}" for name, value in QUICK.items()]
@@ -91,5 +91,9 @@ def test_the_help_lists_real_settings(name, listed, capsys):
     with pytest.raises(SystemExit):
         command(name, "--help")
     text = capsys.readouterr().out
-    real = {key for bundle in BUNDLES.iterdir() for key in read_configs(bundle, FILES[name])} | {*COMMON, "bundle"}
+    real = {key for bundle in BUNDLES.iterdir() for key in read_configs(bundle, FILES[name])} | {
+        *COMMON,
+        *ALIASES,
+        "bundle",
+    }
     assert all(f"--{setting} " in text and setting in real for setting in listed)

@@ -25,6 +25,7 @@ from .losses.segmentation import MultiRaterLoss
 from .networks.bayesian import Conv, Stochastic, gaussian_kl
 from .networks.blocks import ConvUnit, Decoder, Encoder, conv_block, folded, join, pad_to_multiple, upsample
 from .networks.confusion import ConfusionClassifier
+from .networks.ensemble import Ensemble
 from .networks.omba_unet import OMBAUNet
 from .networks.segmenter import Segmenter, stack_heads
 from .planning.stored import load_plan, stored_plan

@@ -9,6 +9,7 @@ DATA = {
     "assume_hounsfield": "True skips the check that CT values are Hounsfield units",
     "no_label": "a table's marks for no label, such as \"['-1', 'NA']\"",
     "rater_columns": "the columns of a wide table that are raters, such as ann,bob",
+    "layout": "such as case_folders, rater_folders, nnunet or images (no masks); default: detected",
 }
 RUN = {
     "config_file": "a YAML or JSON overlay, or a list of them",
@@ -19,6 +20,11 @@ RUN = {
 TRAIN = {
     "bundle": "the shipped name or folder to start from; default: by the data, for 2D, 3D or classes",
     "finetune": "True starts from that bundle's weights",
+    "minutes": "fit the network and the steps so that the command takes about this long",
+    "folds": "cross-validate masks by patient, into a bundle that predicts with all members",
+    "spacing": "in mm, for all axes or each; default: planned",
+    "patch": "in voxels, for all axes or each; default: planned",
+    "planner": "False keeps the bundle's own network, patch and augmentation",
     "epochs": "default: 60 in 2D, 40 in 3D, 12 for classes",
     "epoch_size": "the least number of images or patches in an epoch of masks; default: 200",
     "epoch_steps": "the least number of steps in an epoch of classes; default: 50",

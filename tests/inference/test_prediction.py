@@ -102,7 +102,7 @@ def test_windows_hold_each_draw_so_the_maps_have_no_seams(shape, monkeypatch):
     (entire,) = predict(image, network, [grid])
     monkeypatch.setattr(regions, "MARGINS", {2: 24, 3: 24})
     monkeypatch.setattr(regions, "WINDOW", int(np.prod(shape) * 0.75))
-    assert len(regions.windows(shape, network.divisor)) > 1
+    assert len(regions.windows(shape, max(network.divisors))) > 1
     (windowed,) = predict(image, network, [grid])
     assert entire.epistemic.any()
     for name in ("probability", "epistemic"):
@@ -112,4 +112,15 @@ def test_windows_hold_each_draw_so_the_maps_have_no_seams(shape, monkeypatch):
 def test_doubtful_boxes_are_separate_and_widen_where_draws_differ():
     probes = torch.full((2, 1, 96, 96), -9.0)
     probes[:, :, 10, 10], probes[0, :, 90, 90], probes[:, :, 30, 30] = 1, -6, -3
-    assert regions.uncertain_boxes(probes, whole((96, 96))) == [(slice(7, 12),) * 2, (slice(87, 92),) * 2]
+    assert regions.uncertain_boxes([probes], whole((96, 96))) == [(slice(7, 12),) * 2, (slice(87, 92),) * 2]
+
+
+def test_anonymous_hypotheses_have_one_set_of_weights_over_all_windows(monkeypatch):
+    network = OMBAUNet(2, 1, 1, 2, anonymous=True, channels=(4, 4)).eval()
+    monkeypatch.setattr(regions, "MARGINS", {2: 8})
+    monkeypatch.setattr(regions, "WINDOW", 40 * 16)
+    by_window = iter([[0.01, 0.01, 0.98], [0.6, 0.2, 0.2]])
+    monkeypatch.setattr(network, "weigh", lambda _: torch.tensor([[next(by_window)]]))
+    plan = Plan(2, 1, {"x": ()}, "ab", anonymous=True)
+    (result,) = inferer.HypothesisInferer(plan, 2)(torch.randn(1, 1, 48, 16), network)
+    assert result["x"].weights == pytest.approx([0.8 * 0.61 / 0.82, 0.8 * 0.21 / 0.82, 0.2])

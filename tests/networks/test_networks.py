@@ -7,6 +7,7 @@ from multirater.bundle import PlainUNet
 from multirater.networks.bayesian import BayesianConv, Conv, gaussian_kl, hold_draws, to_draws, to_images, weight_kl
 from multirater.networks.blocks import folded, join, upsample
 from multirater.networks.omba_unet import OMBAUNet
+from multirater.networks.rater_heads import StructureActivation
 
 EVERYTHING = ["gates", "blocks", "heads"]
 
@@ -103,4 +104,27 @@ def test_a_plain_unet_gives_the_level_sets_of_its_map():
 def test_the_transposed_shortcut_equals_repeating_joining_and_convolving(dims):
     conv = Conv(dims, 5, 4, 3)
     coarse, fine = torch.randn(1, 2, *(3, 4, 2)[:dims], 2), torch.randn(3, 2, *(6, 8, 4)[:dims], 3)
-    torch.testing.assert_close(conv.over_join(coarse, fine), conv(join(upsample(coarse), fine)))
+    torch.testing.assert_close(
+        conv.over_join(coarse, fine, [2] * (coarse.dim() - 3)), conv(join(upsample(coarse), fine))
+    )
+
+
+@pytest.mark.parametrize("linear", [False, True])
+def test_a_box_of_a_network_with_a_stride_per_axis_equals_that_part_of_the_whole(linear):
+    strides = [[2, 2, 1], [2, 1, 2]]
+    net = OMBAUNet(3, 1, 2, 2, channels=(4, 4, 4), strides=strides, linear_upsampling=linear, bayesian=()).eval()
+    features, box = net.encode(net.pad(torch.randn(1, 1, 27, 18, 9))), (slice(9, 14), slice(3, 9), slice(5, 8))
+    assert [level.shape[2:5] for level in features[:3]] == [(28, 18, 10), (14, 9, 10), (7, 9, 5)]
+    whole = net.decode(features)
+    torch.testing.assert_close(net.decode_within(features, box), whole[..., *box])
+    for level in net.branches[0].decoder.levels:
+        level.shortcut = False
+    torch.testing.assert_close(net.decode(features), whole)
+
+
+def test_exclusive_structures_never_overlap_and_an_inner_one_stays_inside():
+    logits = 3 * torch.randn(1, 1, 3, 2, 50)
+    winners = torch.cat([torch.zeros(1, 1, 1, 2, 50), logits], dim=2).argmax(dim=2, keepdim=True)
+    assert torch.equal(StructureActivation(softmax=True)(logits) > 0, winners == torch.arange(1, 4).view(3, 1, 1))
+    nested = StructureActivation(nested=[[2, 0]])(logits) > 0
+    assert torch.equal(nested[:, :, 2], (logits[:, :, 2] > 0) & (logits[:, :, 0] > 0))

@@ -17,7 +17,13 @@ class PlainUNet(OMBAUNet):
     levels_at: Tensor
 
     def __init__(self, raters: int, **arguments: Any) -> None:
-        plain: dict[str, Any] = {"anonymous": False, "decoders": 1, "attention": False, "bayesian": ()}
+        plain: dict[str, Any] = {
+            "anonymous": False,
+            "decoders": 1,
+            "shared_decoder": False,
+            "attention": False,
+            "bayesian": (),
+        }
         super().__init__(raters=raters, **(arguments | plain))
         self.named = False
         self.hypotheses = raters

@@ -1,4 +1,5 @@
 # LIDC's slices, stacked into a small volume per nodule, with their four anonymous readers.
+planner: false
 raters: anonymous
 field: 48
 epochs: 10

@@ -1,4 +1,5 @@
 # LiTS labels: 1 is liver and 2 is tumour, which counts as liver too.
+planner: false
 raters: named
 modality: ct
 structures: {liver: [1, 2], tumour: [2]}

@@ -1,4 +1,5 @@
 # QUBIQ kidney: CT, 3 raters. Only one side is labelled, so nothing is mirrored.
+planner: false
 raters: named
 modality: ct
 structures: {task01: [1]}

@@ -1,4 +1,5 @@
 # The network and training of Hu et al. (2023, sections 3 and 4.2.2) for QUBIQ. It wants a GPU.
+planner: false
 network_def#channels: [64, 128, 256, 512, 512]
 network_def#skip_channels: null
 network_def#decoder_channels: [64, 64, 128, 256]

@@ -38,6 +38,8 @@ class Case:
         truth: the true class, which only evaluation reads.
         array: the image or feature vector itself, if it has no file of its own.
         skipped: files that sit where a rater's would, in a format that is not read.
+        structures: the label values of each structure, where the data set names them.
+        notes: what the layout left out of the data set, and why.
     """
 
     name: str
@@ -49,6 +51,8 @@ class Case:
     truth: str | None = None
     array: np.ndarray | None = field(default=None, repr=False, compare=False)
     skipped: tuple[Path, ...] = ()
+    structures: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.patient:

@@ -47,6 +47,8 @@ def match_channels(images: Mapping[str, Path], expected: Sequence[str] | None) -
         return list(images.values())
     if list(expected) == [UNNAMED] and (len(images) == 1 or all(name.isdigit() for name in images)):
         return list(images.values())
+    if list(images) == [f"{number:04}" for number in range(len(expected))]:  # as nnU-Net numbers them
+        return list(images.values())
     if not set(expected) <= images.keys():
         wanted = "one file for the whole image" if list(expected) == [UNNAMED] else f"the channels {listed(expected)}"
         raise InputError(

@@ -76,6 +76,7 @@ def listing_notes(cases: Sequence[Case]) -> Iterator[str]:
     """Cases with no annotation, and files that look like a rater's but are not read."""
     if unlabelled := [case.name for case in cases if not case.annotations and case.truth is None]:
         yield f"{len(unlabelled)} case(s) have no annotation, and are left out: {listed(unlabelled)}."
+    yield from (note for case in cases for note in case.notes)
     by_name = defaultdict(list)
     for case in cases:
         for path in case.skipped:

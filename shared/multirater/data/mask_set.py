@@ -16,6 +16,7 @@ from .cases import Case
 from .channels import usual_channel_names
 from .checks import image_faults, link_patients, listing_faults, listing_notes, lone_structures, mask_notes
 from .fingerprints import CaseFingerprint, find_spatial_dims, fingerprint_case
+from .layouts.nnunet import named_structures
 from .masks import LabelMap
 from .settings import DataSettings, Structures
 from .slice_gaps import interpolate_slices
@@ -122,6 +123,7 @@ def read_mask_set(
     """
     if not (labelled := [case for case in listing if case.annotations]):
         unread = next((f" {path} cannot be read as one." for case in listing for path in case.skipped), "")
+        unread += "".join(f" {note}" for case in listing[:1] for note in case.notes[:1])
         raise InputError(
             f"None of the {len(listing)} case(s) in {listing[0].path.parent} has a mask.{unread} Put "
             "<case>/<rater>.nii.gz beside <case>/image.nii.gz or, for a manifest, give the CSV file itself."
@@ -140,7 +142,7 @@ def read_mask_set(
     faults += [*((None, fault) for fault in leaks), *image_faults(cases, settings.assume_hounsfield)]
     cases = _prepared([replace(case, case=patient) for case, patient in zip(cases, patients, strict=True)], settings)
 
-    asked = settings.structures or known
+    asked = settings.structures or known or named_structures(listing)
     notes = list(listing_notes(listing))
     labels = [label for case in cases for label in case.labels]
     if asked and _go_by_value(labels, asked):

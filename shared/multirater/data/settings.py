@@ -50,6 +50,7 @@ class DataSettings:
         assume_hounsfield: do not check that CT values are Hounsfield units.
         no_label: the marks in a table that stand for no label, beside an empty cell and NA among numbers.
         rater_columns: the columns of a wide table that are raters.
+        layout: the only layout that a folder is read in.
     """
 
     structures: Structures | None = None
@@ -60,6 +61,7 @@ class DataSettings:
     assume_hounsfield: bool = False
     no_label: Sequence[str] | None = None
     rater_columns: Sequence[str] | None = None
+    layout: str | None = None
 
     def __post_init__(self) -> None:
         for name, choices in {"raters": ("named", "anonymous"), "background": ("black", "white")}.items():

@@ -69,6 +69,11 @@ def linked(cases: Sequence[Case], *keys: Sequence[str | None]) -> list[Case]:
     return [case if root(case.patient) == case.patient else replace(case, patient=root(case.patient)) for case in cases]
 
 
+def shuffled_patients(patients: Iterable[str], seed: int) -> list[str]:
+    """Each patient once, in an order that depends on the seed and not on the order given."""
+    return sorted(set(patients), key=lambda patient: hashlib.sha256(f"{seed} {patient!a}".encode()).digest())
+
+
 def with_validation(cases: Sequence[Case], fraction: float, seed: int, known: Collection[str] = ()) -> list[Case]:
     """Give every case a split. If none is for validation, that share of the training patients becomes so.
 
@@ -82,7 +87,7 @@ def with_validation(cases: Sequence[Case], fraction: float, seed: int, known: Co
         raise InputError(f"The data has only the splits {splits}. Add labelled cases for training.")
     if not fraction or any(case.split == "val" for case in cases):
         return cases
-    unseen = sorted(patients.difference(known), key=lambda name: hashlib.sha256(f"{seed} {name!a}".encode()).digest())
+    unseen = shuffled_patients(patients.difference(known), seed)
     held = set(unseen[: min(max(round(fraction * len(unseen)), 1), len(unseen) - 1)])
     return [replace(case, split="val") if case.patient in held else case for case in cases]
 

@@ -1,7 +1,8 @@
 """Running a network over many draws."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
@@ -22,7 +23,6 @@ from .prediction import Prediction, Result, Sampling, Voxels
 from .regions import uncertain_boxes, windows
 
 MAX_DRAWS = 10_000
-MAX_AT_ONCE = 2**24  # voxels, for a network that must see the whole image
 FEATURES_AT_ONCE = 2**22  # the draws of one pass take about this many features a layer, and four times as much noise
 LOGITS_AT_ONCE = 2**26
 WORTH_SCREENING = 8  # draws
@@ -38,8 +38,8 @@ def checked_count(name: str, count: Any) -> int:
 class HypothesisInferer(Inferer):
     """Slides windows over a batch, encodes each once, decodes it under each draw, and returns a `Result` per image.
 
-    Every window of every image uses the same draws. So the maps show no seams, and an image's result does not depend
-    on the other images or their order.
+    Every window of every image uses the same draws and hypotheses' weights. So the maps show no seams, and an image's
+    result does not depend on the other images or their order. An `Ensemble`'s members share the draws equally.
 
     Args:
         draws: weight draws, or latent samples. A network with nothing random makes one.
@@ -70,25 +70,33 @@ class HypothesisInferer(Inferer):
         self, inputs: Tensor, network: Any, grids: Sequence[Grid] | None = None, *args: Any, **kwargs: Any
     ) -> list[Result]:
         """Predict ``(batch, channels, *working)`` images on their ``grids``; by default, on the tensor's own."""
-        assert isinstance(network, Segmenter)
+        members: Any = list(getattr(network, "members", [network]))
         shape = tuple(inputs.shape[2:])
         names = list(self.plan.structures)
         grids = [grid for grid in grids or [Grid.plain(shape)] * len(inputs) for _ in names]
-        draws = self.draws if noise_size(network) else 1
-        parts: list[list[Voxels]] = [[] for _ in grids]
-        for window, core in self._windows(network, shape):
+        draws = math.ceil(self.draws / len(members)) if noise_size(network) else 1
+        tiles = windows(shape, max(network.divisors))
+
+        @lru_cache(maxsize=1)
+        def encoded(tile: int) -> list[list[Tensor]]:
             with reduced_precision(inputs.device, self.amp):
-                features = network.encode(network.pad(inputs[:, :, *window]))
-                samplings = self._samplings(network, network.weigh(features), draws, len(grids))
-            for box in self._boxes(network, features, draws, relative(core, window), sizes(window)):
+                return [member.encode(member.pad(inputs[:, :, *tiles[tile][0]])) for member in members]
+
+        samplings = self._samplings(members, self._weights(members, map(encoded, range(len(tiles)))), draws, len(grids))
+        parts: list[list[Voxels]] = [[] for _ in grids]
+        for tile, (window, core) in enumerate(tiles):
+            for box in self._boxes(members, encoded(tile), draws, relative(core, window), sizes(window)):
                 placed = tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(box, window, strict=True))
                 accumulators = list(map(VoteAccumulator, grids, repeat(placed), samplings))
-                for first, logits in self._logits(network, features, grown(box, 0, 1, sizes(window)), draws):
-                    for accumulator, maps in zip(accumulators, logits.flatten(1, 2).unbind(1), strict=True):
-                        if network.latent:
-                            accumulator.add(maps.swapaxes(0, 1), first_hypothesis=first)
-                        else:
-                            accumulator.add(maps, first_draw=first)
+                for number, (member, features) in enumerate(zip(members, encoded(tile), strict=True)):
+                    for first, logits in self._logits(member, features, grown(box, 0, 1, sizes(window)), draws):
+                        for accumulator, maps in zip(accumulators, logits.flatten(1, 2).unbind(1), strict=True):
+                            if member.latent:
+                                accumulator.add(maps.swapaxes(0, 1), first_hypothesis=number * draws + first)
+                            elif member.named:
+                                accumulator.add(maps, first_draw=number * draws + first)
+                            else:
+                                accumulator.add(maps, first, number * member.hypotheses)
                 for part, accumulator in zip(parts, accumulators, strict=True):
                     part += accumulator.finish()
         predictions = map(Prediction, grids, samplings, map(Voxels.joined, samplings, parts))
@@ -102,30 +110,53 @@ class HypothesisInferer(Inferer):
 
         return item["track"](on_image) if "track" in item else on_image(item["image"], item["grid"])
 
-    def _windows(self, network: Segmenter, shape: tuple[int, ...]) -> list[tuple[Box, Box]]:
-        if not (network.latent or self.plan.anonymous):
-            return windows(shape, network.divisor)
-        if math.prod(shape) > MAX_AT_ONCE:
-            raise InputError(
-                f"The image has the shape {shape} on the network's grid, and a network with anonymous raters or latent "
-                f"samples takes at most {MAX_AT_ONCE:,} voxels. Crop the image."
-            )
-        return [(whole(shape), whole(shape))]
+    def _weights(self, members: Sequence[Segmenter], encoded: Iterable[Sequence[list[Tensor]]]) -> np.ndarray | None:
+        """The whole image's weights, from each window's. It has "nothing here" only as far as every window has."""
+        weights: list[Any] = []
+        for features in encoded:
+            with reduced_precision(features[0][0].device, self.amp):
+                weights.append([member.weigh(each) for member, each in zip(members, features, strict=True)])
+            if weights[-1][0] is None:
+                return None
+        table = torch.stack(list(map(torch.stack, weights))).flatten(2, 3).cpu().double().numpy()
+        nothing = table[..., -1:].min(axis=0)
+        shares = table[..., :-1].sum(axis=0)
+        shares *= (1 - nothing) / shares.sum(axis=-1, keepdims=True).clip(1e-30)
+        return np.hstack([*shares, nothing.sum(axis=0)])
 
-    def _samplings(self, network: Segmenter, weights: Tensor | None, draws: int, count: int) -> list[Sampling]:
-        """One for each image and structure."""
-        equal = np.ones((count, draws if network.latent else network.hypotheses))
-        shares = equal if weights is None else weights.flatten(0, 1).cpu().double().numpy()
-        raters = self.plan.raters if network.named else None
-        return [Sampling(share / share.sum(), 1 if network.latent else draws, self.samples, raters) for share in shares]
+    def _samplings(
+        self, members: Sequence[Segmenter], weights: np.ndarray | None, draws: int, count: int
+    ) -> list[Sampling]:
+        """One for each image and structure, given the draws of each member."""
+        network = members[0]
+        if network.named:
+            return [
+                Sampling(
+                    np.ones(network.hypotheses) / network.hypotheses,
+                    draws * len(members),
+                    self.samples,
+                    self.plan.raters,
+                )
+            ] * count
+        equal = np.ones((count, len(members) * (draws if network.latent else network.hypotheses)))
+        shares = equal if weights is None else weights
+        return [Sampling(share / share.sum(), 1 if network.latent else draws, self.samples) for share in shares]
 
     def _boxes(
-        self, network: Segmenter, features: list[Tensor], draws: int, core: Box, shape: tuple[int, ...]
+        self,
+        members: Sequence[Segmenter],
+        encoded: Sequence[list[Tensor]],
+        draws: int,
+        core: Box,
+        shape: tuple[int, ...],
     ) -> list[Box]:
-        if self.exact or network.latent or draws < WORTH_SCREENING:
+        if self.exact or members[0].latent or draws < WORTH_SCREENING:
             return [core]
-        probes = torch.cat([logits for _, logits in self._logits(network, features, whole(shape), 2)])
-        return uncertain_boxes(probes.flatten(1, 3), core)
+        probes = (
+            torch.cat([logits for _, logits in self._logits(member, features, whole(shape), 2)]).flatten(1, 3)
+            for member, features in zip(members, encoded, strict=True)
+        )
+        return uncertain_boxes(probes, core)
 
     def _logits(self, network: Segmenter, features: list[Tensor], box: Box, draws: int) -> Iterator[tuple[int, Tensor]]:
         """Batches of `Segmenter.decode` within a box, each with the number of its first draw."""

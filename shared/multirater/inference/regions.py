@@ -2,9 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+import torch
 from scipy import ndimage
 from torch import Tensor
 
@@ -52,13 +53,14 @@ def _cost(box: Box) -> int:
     return math.prod(size + 8 for size in sizes(box)) + 1500
 
 
-def uncertain_boxes(probes: Tensor, core: Box) -> list[Box]:
-    """Separate boxes in the core that hold all but certain background, from two draws' ``(2, count, *spatial)`` logits.
+def uncertain_boxes(probes: Iterable[Tensor], core: Box) -> list[Box]:
+    """Separate boxes in the core that hold all but certain background.
 
+    Each member of a network gives two draws' ``(2, count, *spatial)`` logits.
     The allowance grows with the gap between the draws, so it widens where the network is uncertain.
     """
-    first, second = probes.float()
-    possible = ((first.maximum(second) + SPREADS * (first - second).abs()).amax(dim=0) > -CERTAIN).cpu().numpy()
+    highest = [(a.maximum(b) + SPREADS * (a - b).abs()).amax(dim=0) for a, b in (pair.float() for pair in probes)]
+    possible = (torch.stack(highest).amax(dim=0) > -CERTAIN).cpu().numpy()
     cells = possible
     for axis, size in enumerate(possible.shape):
         cells = np.logical_or.reduceat(cells, np.arange(0, size, CELL), axis)

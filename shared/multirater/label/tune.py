@@ -44,7 +44,6 @@ def tune(run: Run) -> None:
     loader, *handlers = run.config["train"]["handlers"]
     lenient = loader["_target_"] == "CheckpointLoader"  # Label's own, which would skip keys that do not fit
     values: dict[str, Any] = {"plan": plan, "output_dir": output, "learning_rate": run["learning_rate"] * RATE}
-    values |= crop_settings(run, plan)
     values["train#handlers"] = handlers if lenient else [loader, *handlers]
     listed = run.listed_cases()
     splits = {case.name: case.split for case in reversed(listed)}  # Label may validate on its training images
@@ -52,6 +51,7 @@ def tune(run: Run) -> None:
     cases = read_mask_set(listing, run.data_settings, plan.spatial_dims, known=plan.structures).checked().cases
     for part, split in (("train", "train"), ("validate", "val")):
         values[f"{part}#dataset#data"] = tuple(case for case in cases if splits[case.case.name] == split)
+    values |= crop_settings(run, plan, cases)
     seen = SeenImages.from_bundle(bundle).with_images((image_key(case), splits[case.case.name]) for case in cases)
     run.fill(values if run["network_def"].latent else values | {"loss": ConsensusLoss()})
     torch.manual_seed(run["seed"])

@@ -66,9 +66,9 @@ def set_loss(
     """
     scored = present.any(dim=-1)
     shape = (-1, 1, *logits.shape[3:])
-    logits, weights, present = logits[scored].flatten(2), weights[scored], present[scored]
-    masks = (masks[scored].flatten(2) >= 0.5).float()
-    share = present / present.sum(dim=1, keepdim=True)
+    logits, weights, present = logits.flatten(3).flatten(0, 1), weights.flatten(0, 1), present.flatten(0, 1)
+    masks = (masks.flatten(3).flatten(0, 1) >= 0.5).float()
+    share = present / present.sum(dim=1, keepdim=True).clamp(min=1)
     drawn = share * masks.any(dim=2)
     soft = logits.sigmoid()
     hard = soft + ((logits > 0).float() - soft).detach()
@@ -86,7 +86,7 @@ def set_loss(
         case, rater = drawn.nonzero().T
         nearest = base(logits[case, chosen[case, rater]].view(shape), masks[case, rater].view(shape))
     fit = ((COVERAGE * nearest + BACKGROUND * errors.mean(dim=1)) * drawn).sum(dim=1)
-    return (energy + fit).sum() / scored.sum().clamp(min=1)
+    return ((energy + fit) * scored.flatten()).sum() / scored.sum().clamp(min=1)
 
 
 @dataclass
@@ -126,8 +126,12 @@ class MultiRaterLoss:
             return masks, present
         places = batch["rater"]
         if self.shuffle:
-            places = torch.rand(len(places), heads).argsort().to(places.device).gather(1, places)
-        assignment = (F.one_hot(places, heads)[:, None] * present[..., None]).to(masks.dtype).mT
+            places = torch.rand(len(places), heads, device=places.device).argsort().gather(1, places)
+        assignment = (
+            ((places[..., None] == torch.arange(heads, device=places.device))[:, None] * present[..., None])
+            .to(masks.dtype)
+            .mT
+        )
         return (assignment @ masks.flatten(3)).unflatten(3, masks.shape[3:]), assignment.any(dim=3)
 
     def __call__(self, output: dict[str, Any], batch: dict[str, Tensor]) -> Tensor:

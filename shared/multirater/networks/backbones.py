@@ -11,17 +11,22 @@ from monai.inferers import sliding_window_inference
 from torch import Tensor, nn
 
 from .bayesian import to_draws
-from .blocks import ConvUnit, Encoder, crop_to, pad_to_multiple
+from .blocks import ConvUnit, Encoder, Strides, crop_to, pad_to_multiple
 
 
 class UNetEncoder(nn.Module):
     """OMBA-UNet's backbone: an encoder, and the layers that narrow its levels into skips."""
 
     def __init__(
-        self, spatial_dims: int, in_channels: int, channels: Sequence[int], skip_channels: Sequence[int]
+        self,
+        spatial_dims: int,
+        in_channels: int,
+        channels: Sequence[int],
+        skip_channels: Sequence[int],
+        strides: Strides,
     ) -> None:
         super().__init__()
-        self.encoder = Encoder(spatial_dims, in_channels, channels)
+        self.encoder = Encoder(spatial_dims, in_channels, channels, strides=strides)
         self.narrow = nn.ModuleList(
             nn.Identity() if wide == narrow else ConvUnit(spatial_dims, wide, narrow, kernel_size=1)
             for wide, narrow in zip(channels, skip_channels, strict=True)

@@ -83,7 +83,7 @@ def hold_draws(network: nn.Module, draws: Sequence[int], seed: int = 0) -> Itera
             layer.held = part
 
 
-def gaussian_kl(mean: Tensor, std: Tensor, prior_mean: Tensor, prior_std: Tensor) -> Tensor:
+def gaussian_kl(mean: Tensor, std: Tensor, prior_mean: Tensor | float, prior_std: Tensor | float) -> Tensor:
     """KL(N(mean, std²) || N(prior_mean, prior_std²)), element by element."""
     ratio = std / prior_std
     return (ratio.square() + ((mean - prior_mean) / prior_std).square() - 1) / 2 - ratio.log()
@@ -114,8 +114,8 @@ class Conv(nn.Module):
             return result.unflatten(1, features.shape[1:-1])
         return torch.cat([self._convolve(features[k % features.shape[0]][None], kernels[k]) for k in range(draws)])
 
-    def over_join(self, coarse: Tensor, fine: Tensor) -> Tensor:
-        """What a kernel of size 3 gives on coarse features with each voxel repeated, joined with fine ones.
+    def over_join(self, coarse: Tensor, fine: Tensor, stride: list[int]) -> Tensor:
+        """What a kernel of size 3 gives on coarse features with voxels repeated by ``stride``, joined with fine ones.
 
         Repeating and then convolving is one transposed convolution, at 4/9 of the work in 2D and 8/27 in 3D.
         """
@@ -124,12 +124,13 @@ class Conv(nn.Module):
         spread = kernel[..., :width].transpose(0, kernel.dim() - 1)
         for axis in range(1, kernel.dim() - 1):
             first, middle, last = spread.unbind(axis)
-            spread = torch.stack([last, middle + last, first + middle, first], dim=axis)
+            taps = [last, middle + last, first + middle, first] if stride[axis - 1] > 1 else [last, middle, first]
+            spread = torch.stack(taps, dim=axis)
         images, weight = to_images(coarse), spread.movedim(kernel.dim() - 1, 1)
         if images.dim() == 4:
-            images = F.conv_transpose2d(images, weight, stride=2, padding=1)
+            images = F.conv_transpose2d(images, weight, stride=stride, padding=1)
         else:
-            images = F.conv_transpose3d(images, weight, stride=2, padding=1)
+            images = F.conv_transpose3d(images, weight, stride=stride, padding=1)
         return self._convolve(fine, kernel[..., width:].contiguous()) + to_draws(images, coarse.shape[0])
 
     def _convolve(self, features: Tensor, kernel: Tensor) -> Tensor:
@@ -167,8 +168,7 @@ class BayesianConv(Conv, Stochastic):
 
     def kl(self) -> Tensor:
         """The closed-form divergence of the kernel's distribution from its prior."""
-        prior_mean, prior_std = self.weight.new_tensor([0.0, self.prior_std])
-        return gaussian_kl(self.weight, F.softplus(self.rho), prior_mean, prior_std).sum()
+        return gaussian_kl(self.weight, F.softplus(self.rho), 0.0, self.prior_std).sum()
 
     @torch.no_grad()
     def rescale(self, scale: Tensor, shift: Tensor) -> None:

@@ -12,6 +12,7 @@ from ..io.boxes import Box, grown, relative
 from .bayesian import BayesianConv, Conv, split_axis, to_draws, to_images
 
 Network = TypeVar("Network", bound=nn.Module)
+Strides = Sequence[Sequence[int]] | None
 
 
 def convolution(bayesian: bool) -> type[Conv]:
@@ -34,19 +35,28 @@ def crop_to(maps: Tensor, image: Tensor) -> Tensor:
     return maps
 
 
-def pool(features: Tensor) -> Tensor:
-    """Halve each spatial axis by averaging."""
-    for axis in range(2, features.dim() - 1):  # on CPUs, avg_pool3d has no bfloat16 and takes ten times as long
-        even, odd = split_axis(features, axis, -1, 2).unbind(axis + 1)
-        features = even + odd
-    return features / 2 ** (features.dim() - 3)
+def pool(features: Tensor, stride: list[int]) -> Tensor:
+    """Halve each spatial axis whose stride is 2, by averaging."""
+    count = 1
+    for index, step in enumerate(stride):  # on CPUs, avg_pool3d has no bfloat16 and takes ten times as long
+        if step > 1:
+            even, odd = split_axis(features, index + 2, -1, 2).unbind(index + 3)
+            features = even + odd
+            count *= 2
+    return features / count
 
 
-def upsample(features: Tensor, linear: bool = False) -> Tensor:
-    """Double each spatial axis."""
+def upsample(features: Tensor, linear: bool = False, stride: list[int] | None = None) -> Tensor:
+    """Undo the size that `pool` gives. Without a stride, every spatial axis is doubled."""
     images = to_images(features)
     mode = ("bilinear" if images.dim() == 4 else "trilinear") if linear else "nearest"
-    return to_draws(F.interpolate(images, scale_factor=2.0, mode=mode), features.shape[0])
+    factors = [2.0] * (images.dim() - 2) if stride is None else [float(step) for step in stride]
+    return to_draws(F.interpolate(images, scale_factor=factors, mode=mode), features.shape[0])
+
+
+def level_strides(strides: Strides, spatial_dims: int, levels: int) -> list[list[int]]:
+    """Between each two levels, 1 or 2 for each axis; by default, 2."""
+    return [list(stride) for stride in strides or [[2] * spatial_dims] * (levels - 1)]
 
 
 def join(first: Tensor, second: Tensor) -> Tensor:
@@ -68,9 +78,9 @@ class ConvUnit(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return self._activated(self.conv(features))
 
-    def over_join(self, coarse: Tensor, fine: Tensor) -> Tensor:
+    def over_join(self, coarse: Tensor, fine: Tensor, stride: list[int]) -> Tensor:
         """The unit with `Conv.over_join` as its convolution."""
-        return self._activated(self.conv.over_join(coarse, fine))
+        return self._activated(self.conv.over_join(coarse, fine, stride))
 
     def _activated(self, features: Tensor) -> Tensor:
         return to_draws(torch.relu_(self.norm(to_images(features))), features.shape[0])
@@ -111,8 +121,11 @@ def conv_block(
 class Encoder(nn.Module):
     """Maps ``(batch, in_channels, *spatial)`` to the features of each level, finest first."""
 
-    def __init__(self, spatial_dims: int, in_channels: int, channels: Sequence[int], convs: int = 2) -> None:
+    def __init__(
+        self, spatial_dims: int, in_channels: int, channels: Sequence[int], convs: int = 2, strides: Strides = None
+    ) -> None:
         super().__init__()
+        self.strides = [[1] * spatial_dims, *level_strides(strides, spatial_dims, len(channels))]
         widths = zip([in_channels, *channels[:-1]], channels, strict=True)
         self.levels = nn.ModuleList(conv_block(spatial_dims, before, after, convs) for before, after in widths)
 
@@ -120,7 +133,7 @@ class Encoder(nn.Module):
         features = to_draws(image, 1).contiguous()
         levels: list[Tensor] = []
         for index, level in enumerate(self.levels):
-            features = level(pool(features) if index > 0 else features)
+            features = level(pool(features, self.strides[index]) if index > 0 else features)
             levels.append(features)
         return levels
 
@@ -128,8 +141,10 @@ class Encoder(nn.Module):
 class AttentionGate(nn.Module):
     """One coefficient in 0..1 per voxel of a skip, computed on the coarser grid as in Oktay et al. (2018)."""
 
-    def __init__(self, spatial_dims: int, skip_channels: int, coarse_channels: int, bayesian: bool) -> None:
+    def __init__(self, stride: list[int], skip_channels: int, coarse_channels: int, bayesian: bool) -> None:
         super().__init__()
+        self.stride = stride
+        spatial_dims = len(stride)
         conv = convolution(bayesian)
         hidden = max(skip_channels // 2, 1)
         self.skip = conv(spatial_dims, skip_channels, hidden, 1)
@@ -137,15 +152,16 @@ class AttentionGate(nn.Module):
         self.score = conv(spatial_dims, hidden, 1, 1)
 
     def forward(self, skip: Tensor, coarse: Tensor) -> Tensor:
-        hidden = torch.relu_(self.skip(pool(skip)) + self.coarse(coarse))
-        return upsample(torch.sigmoid(self.score(hidden)), linear=True)
+        hidden = torch.relu_(self.skip(pool(skip, self.stride)) + self.coarse(coarse))
+        return upsample(torch.sigmoid(self.score(hidden)), True, self.stride)
 
 
 class DecoderLevel(nn.Module):
     """Upsamples, joins the skip (gated, if there is a gate) and convolves."""
 
-    def __init__(self, block: nn.Sequential, gate: AttentionGate | None, linear: bool) -> None:
+    def __init__(self, block: nn.Sequential, gate: AttentionGate | None, linear: bool, stride: list[int]) -> None:
         super().__init__()
+        self.stride = stride
         self.gate = gate
         self.block = block
         self.linear = linear
@@ -156,9 +172,9 @@ class DecoderLevel(nn.Module):
             gate = self.gate(skip, coarse)
             skip = skip * gate.expand(gate.shape[:-1] + skip.shape[-1:]).contiguous()  # broadcasting is slower
         if not self.shortcut:
-            return self.block(join(upsample(coarse, self.linear), skip))
+            return self.block(join(upsample(coarse, self.linear, self.stride), skip))
         for index, unit in enumerate(self.block):
-            skip = unit(skip) if index > 0 else unit.over_join(coarse, skip)  # type: ignore[operator]
+            skip = unit(skip) if index > 0 else unit.over_join(coarse, skip, self.stride)  # type: ignore[operator]
         return skip
 
 
@@ -180,15 +196,17 @@ class Decoder(nn.Module):
         attention: bool = False,
         bayesian: Sequence[str] = (),
         linear: bool = False,
+        strides: Strides = None,
     ) -> None:
         super().__init__()
         self.halo = convs + 1  # how far a level's output depends on the edge of its input
         self.levels = nn.ModuleList()
         coarse = skip_channels[-1]
-        for skip, width in zip(skip_channels[-2::-1], channels[::-1], strict=True):
-            gate = AttentionGate(spatial_dims, skip, coarse, "gates" in bayesian) if attention else None
+        self.strides = level_strides(strides, spatial_dims, len(skip_channels))
+        for skip, width, stride in zip(skip_channels[-2::-1], channels[::-1], self.strides[::-1], strict=True):
+            gate = AttentionGate(stride, skip, coarse, "gates" in bayesian) if attention else None
             block = conv_block(spatial_dims, skip + coarse, width, convs, "blocks" in bayesian)
-            self.levels.append(DecoderLevel(block, gate, linear))
+            self.levels.append(DecoderLevel(block, gate, linear, stride))
             coarse = width
 
     def forward(self, skips: list[Tensor]) -> Tensor:
@@ -203,6 +221,9 @@ class Decoder(nn.Module):
         if depth == len(self.levels):
             return skips[depth], box
         wide = grown(box, self.halo, self.halo, skips[depth].shape[2:-1], step=2)
-        coarse, part = self.around(skips, tuple(slice(side.start // 2, side.stop // 2) for side in wide), depth + 1)
+        pooled = tuple(
+            slice(side.start // n, side.stop // n) for side, n in zip(wide, self.strides[depth], strict=True)
+        )
+        coarse, part = self.around(skips, pooled, depth + 1)
         inputs = skips[depth][:, :, *wide].contiguous(), coarse[:, :, *part].contiguous()
         return self.levels[-1 - depth](*inputs), relative(box, wide)

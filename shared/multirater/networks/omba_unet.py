@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from torch import nn
 
 from ..errors import InputError
 from .backbones import UNetEncoder, WindowedBackbone
-from .blocks import Decoder, convolution
-from .rater_heads import DecoderPerRater, GatingNetwork, RaterDecoder
+from .blocks import Decoder, Strides, convolution, level_strides
+from .rater_heads import DecoderPerRater, GatingNetwork, RaterDecoder, StructureActivation
 
 PARTS = ("gates", "blocks", "heads")
 
@@ -33,6 +34,9 @@ class OMBAUNet(DecoderPerRater):
         bayesian: the parts of each decoder that are Bayesian, of ``gates``, ``blocks`` and ``heads``.
         shared_encoder: False gives each decoder an encoder of its own: an ensemble of U-Nets.
         linear_upsampling: interpolate linearly, rather than repeat voxels.
+        strides: between each two levels, 1 or 2 for each axis; by default, 2.
+        shared_decoder: named raters get an output layer each on one decoder, which costs the same for any number.
+        softmax, nested: as in `StructureActivation`.
         backbone: a whole segmentation network in place of the U-Net. Each decoder is then only its output layer, on
             the ``backbone_channels`` maps that this network gives for inputs of the size ``backbone_window``.
     """
@@ -57,15 +61,20 @@ class OMBAUNet(DecoderPerRater):
         backbone: nn.Module | None = None,
         backbone_channels: int = 16,
         backbone_window: Sequence[int] | None = None,
+        strides: Strides = None,
+        shared_decoder: bool = False,
+        softmax: bool = False,
+        nested: Sequence[Sequence[int]] = (),
     ) -> None:
         if not anonymous:
-            decoders = 1 if decoders == 1 else raters
-            heads = 1
+            decoders = 1 if decoders == 1 or shared_decoder else raters
+            heads = raters if shared_decoder else 1
         decoders = decoders or raters
         if isinstance(bayesian, str) or not set(bayesian) <= set(PARTS):
             raise InputError(f"network_def#bayesian is {bayesian!r}. Give a list drawn from {list(PARTS)}.")
         if backbone is not None:
-            channels, skip_channels, decoder_channels = [backbone_channels], None, None
+            channels = [backbone_channels]
+            skip_channels = decoder_channels = strides = None
         skips = skip_channels or channels
         widths = decoder_channels or skips[:-1]
         if not len(channels) == len(skips) == len(widths) + 1:
@@ -73,19 +82,32 @@ class OMBAUNet(DecoderPerRater):
                 f"network_def has the channels {list(channels)}, skip_channels {list(skips)} and decoder_channels "
                 f"{list(widths)}. Give as many skip_channels as channels, and one fewer decoder_channels."
             )
+        strides = level_strides(strides, spatial_dims, len(channels))
+        if len(strides) != len(widths) or any(len(each) != spatial_dims or set(each) - {1, 2} for each in strides):
+            raise InputError(f"network_def#strides is {strides}. Give {len(widths)} lists with 1 or 2 for each axis.")
         backbones: list[nn.Module]
         if backbone is None:
             encoders = 1 if shared_encoder else decoders
-            backbones = [UNetEncoder(spatial_dims, in_channels, channels, skips) for _ in range(encoders)]
+            backbones = [UNetEncoder(spatial_dims, in_channels, channels, skips, strides) for _ in range(encoders)]
         else:
             backbones = [WindowedBackbone(backbone, backbone_window or [64] * spatial_dims)]
         rater_decoders = [
             RaterDecoder(
-                Decoder(spatial_dims, skips, widths, decoder_convs, attention, bayesian, linear_upsampling),
+                Decoder(spatial_dims, skips, widths, decoder_convs, attention, bayesian, linear_upsampling, strides),
                 convolution("heads" in bayesian)(spatial_dims, (widths or skips)[0], structures * heads, 1),
             )
             for _ in range(decoders)
         ]
         gating = GatingNetwork(spatial_dims, channels[-2:], structures, decoders * heads) if anonymous else None
-        named = not anonymous and decoders == raters
-        super().__init__(backbones, rater_decoders, gating, len(channels), structures, heads, named)
+        named = not anonymous and decoders * heads == raters
+        super().__init__(
+            backbones,
+            rater_decoders,
+            gating,
+            len(channels),
+            structures,
+            heads,
+            named,
+            StructureActivation(softmax, nested),
+        )
+        self.divisors = np.prod([[1] * spatial_dims, *strides], axis=0).tolist()

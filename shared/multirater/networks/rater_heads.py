@@ -53,6 +53,34 @@ class RaterDecoder(nn.Module):
         return self.head(features)[:, :, *part]
 
 
+class StructureActivation(nn.Module):
+    """Turns a head's outputs into logits of each structure against all else, such that the structures fit together.
+
+    Args:
+        softmax: the structures exclude each other. Each logit is then the lead over the best other or the background.
+        nested: pairs of an inner structure and the one around it, by number. The inner is never the likelier.
+    """
+
+    def __init__(self, softmax: bool = False, nested: Sequence[Sequence[int]] = ()) -> None:
+        super().__init__()
+        self.softmax = softmax
+        self.nested = [list(pair) for pair in nested] or [[0, 0]]  # TorchScript cannot tell an empty list's type
+
+    def forward(self, logits: Tensor) -> Tensor:
+        """On ``(draws, batch, structures, hypotheses, *spatial)``."""
+        if self.softmax:
+            best, winner = logits.max(dim=2, keepdim=True)
+            numbers = torch.arange(logits.shape[2], device=logits.device).view([-1] + [1] * (logits.dim() - 3))
+            second = logits.masked_fill(numbers == winner, -1e4).amax(dim=2, keepdim=True)
+            return logits - torch.where(numbers == winner, second, best).relu()
+        if self.nested[0][0] == self.nested[0][1]:
+            return logits
+        maps = list(logits.unbind(2))
+        for pair in self.nested:
+            maps[pair[0]] = torch.minimum(maps[pair[0]], maps[pair[1]])
+        return torch.stack(maps, dim=2)
+
+
 class DecoderPerRater(Segmenter):
     """A backbone, or one for each decoder, under a decoder per rater or per group of anonymous hypotheses.
 
@@ -62,7 +90,7 @@ class DecoderPerRater(Segmenter):
     Args:
         levels: how many resolutions the backbones give.
         heads: hypotheses per decoder.
-        named: decoder ``k`` stands for rater ``k``.
+        named: hypothesis ``k`` stands for rater ``k``.
     """
 
     def __init__(
@@ -74,6 +102,7 @@ class DecoderPerRater(Segmenter):
         structures: int,
         heads: int,
         named: bool,
+        activation: StructureActivation,
     ) -> None:
         super().__init__(levels, named=named, hypotheses=len(decoders) * heads)
         self.structures = structures
@@ -81,6 +110,7 @@ class DecoderPerRater(Segmenter):
         self.trunks = nn.ModuleList(backbones)
         self.branches = nn.ModuleList(decoders)
         self.weigher = gating
+        self.activation = activation
 
     @torch.jit.unused
     def freeze(self) -> None:
@@ -99,13 +129,13 @@ class DecoderPerRater(Segmenter):
 
     def decode(self, features: list[Tensor]) -> Tensor:
         heads = [decoder(self._skips(features, index)) for index, decoder in enumerate(self.branches)]
-        return stack_heads(heads, self.structures)
+        return self.activation(stack_heads(heads, self.structures))
 
     @torch.jit.unused
     def decode_within(self, features: list[Tensor], box: Box) -> Tensor:
         decoders: Iterable[Any] = self.branches
         heads = [decoder.within(self._skips(features, index), box) for index, decoder in enumerate(decoders)]
-        return stack_heads(heads, self.structures)
+        return self.activation(stack_heads(heads, self.structures))
 
     def weigh(self, features: list[Tensor]) -> Tensor | None:
         return None if self.weigher is None else self.weigher(features[-min(self.levels, 2) :])

@@ -18,12 +18,12 @@ class Segmenter(nn.Module):
         named: hypothesis ``k`` stands for rater ``k``.
         latent: each draw is a hypothesis of its own (a latent sample), rather than a draw of the weights.
         hypotheses: how many one draw gives for each structure.
-        divisor: every spatial size given to `encode` must be a multiple of this.
+        divisors: the spatial sizes given to `encode` must be multiples of these, for x, y and any z.
     """
 
     def __init__(self, levels: int, named: bool = False, latent: bool = False, hypotheses: int = 1) -> None:
         super().__init__()
-        self.divisor = 2 ** (levels - 1)
+        self.divisors = [2 ** (levels - 1)] * 3
         self.named = named
         self.latent = latent
         self.hypotheses = hypotheses
@@ -67,8 +67,8 @@ class Segmenter(nn.Module):
         return {"logits": self.decode(features)[0], "weights": self.weigh(features), "kl": weight_kl(self)}
 
     def pad(self, image: Tensor) -> Tensor:
-        """Extend the far end of each spatial axis with zeros, to a multiple of `divisor`."""
-        return pad_to_multiple(image, [self.divisor] * (image.dim() - 2))
+        """Extend the far end of each spatial axis with zeros, to a multiple of its divisor."""
+        return pad_to_multiple(image, self.divisors[: image.dim() - 2])
 
     def forward(self, image: Tensor) -> Tensor:
         """Logits of ``(batch, structures * hypotheses, *spatial)`` under one draw, for an image of any size."""

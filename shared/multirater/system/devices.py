@@ -25,7 +25,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def reduced_precision(device: torch.device, wanted: bool = True) -> torch.autocast:
     """A block in which networks use bfloat16, if it is wanted and the device has it."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=wanted and has_bfloat16(device))
+    return torch.autocast("cuda" if device.type == "cuda" else "cpu", torch.bfloat16, wanted and has_bfloat16(device))
 
 
 class ThinConvolutionsInFloat32(TorchFunctionMode):

@@ -92,10 +92,12 @@ def attempts(
             yield outcome
 
 
-def each_result(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
+def each_result(
+    function: Callable[[Item], Result], items: Sequence[Item], title: str, threads: int = 2
+) -> Iterator[Result]:
     """The results of `attempts`. A faulty item does not stop the others, and all faults are raised at the end."""
     faults = []
-    for outcome in attempts(function, items, title):
+    for outcome in attempts(function, items, title, threads=threads):
         if isinstance(outcome, InputError):
             faults.append(outcome)
         else:

@@ -4,6 +4,8 @@ train:
   dataset_dir: ""
   output_dir: ""
   finetune: false
+  planner: false
+  minutes: null
   modality: null
   val_interval: 1
   learning_rate: 0.005

@@ -1,4 +1,5 @@
 train:
+  folds: null
   raters: null
   structures: null
   val_fraction: 0.2
@@ -11,7 +12,7 @@ train:
   postprocessing: &postprocessing {_target_: multirater.bundle.Postprocess, transforms: []}
   train#dataloader#epoch_size: "@epoch_size"
   train#dataloader#region: "@region"
-  train#trainer#prepare_batch#divisor: $@network.divisor
+  train#trainer#prepare_batch#divisors: $@network.divisors
   train#batch_transforms:
     - {_target_: &script multirater.bundle.Script, name: transplant.transplant, bundle_root: "@bundle_root", share: "@transplant"}
     - {_target_: *script, name: lesions.graft, bundle_root: "@bundle_root", share: "@graft", plan: "@plan"}

@@ -94,6 +94,8 @@ def training_loader(
     """
     steps = max(math.ceil(max(len(dataset), epoch_size) / (batch_size * processes.count())), epoch_steps)
     batches = RandomBatches(dataset, region, ExtraTransforms(transforms) if transforms else None)
+    options.setdefault("pin_memory", torch.cuda.is_available())
+    options.setdefault("persistent_workers", bool(options.get("num_workers")))
     sampler = SeededBatches(dataset, batch_size, steps)
     generator = torch.Generator()
     return DataLoader(batches, batch_size=None, sampler=sampler, collate_fn=None, generator=generator, **options)
@@ -111,24 +113,24 @@ class PrepareBatch:
 
     Attributes:
         transforms: each from a batch to a batch, in which masks are floats in 0..1.
-        divisor: spatial sizes become multiples of this.
+        divisors: spatial sizes become multiples of these.
     """
 
     transforms: Sequence[Callable[[Batch], Batch]] = ()
-    divisor: int = 1
+    divisors: Sequence[int] = ()
 
     def __call__(
         self, batch: Batch | InputError, device: torch.device, non_blocking: bool = False
     ) -> tuple[Tensor, Batch, tuple[Batch], dict[str, Any]]:
         if isinstance(batch, InputError):
             raise batch
-        batch = {key: tensor.to(device, non_blocking=non_blocking) for key, tensor in batch.items()}
+        batch = {key: tensor.to(device, non_blocking=True) for key, tensor in batch.items()}
         if batch["label"].dtype == torch.uint8:
             batch["label"] = batch["label"] / 255
         for transform in self.transforms:
             batch = transform(batch)
-        if self.divisor > 1:
-            multiples = [self.divisor] * (batch["image"].dim() - 2)
+        if self.divisors:
+            multiples = list(self.divisors[: batch["image"].dim() - 2])
             batch |= {key: pad_to_multiple(batch[key], multiples) for key in ("image", "label")}
         return batch["image"], batch, (batch,), {}
 

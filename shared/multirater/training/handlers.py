@@ -23,6 +23,7 @@ from .validation import Validator
 logger = logging.getLogger(__name__)
 
 CHECKPOINT = "training/checkpoint.pt"
+READ_EVERY = 20  # steps between readings of the loss, each of which waits for a GPU
 EVENTS = "training/tensorboard"
 
 
@@ -32,19 +33,22 @@ class Progress:
     def __init__(self, output_dir: str, validator: Validator) -> None:
         self.output = OutputFolder(Path(output_dir), "train")
         self.validator = validator
+        self.mean: torch.Tensor | None = None
 
     def attach(self, engine: Engine) -> None:
         if processes.rank():
             return
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._average)
-        ProgressBar(disable=None).attach(engine, ["loss"])
+        ProgressBar(disable=None).attach(engine, "all")
         engine.add_event_handler(Events.STARTED, self._start)
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._report)
         engine.add_event_handler(Events.COMPLETED, lambda: self.board and self.board.close())
 
     def _average(self, engine: Any) -> None:
-        loss = engine.state.output["loss"].item()
-        engine.state.metrics["loss"] = 0.9 * engine.state.metrics.get("loss", loss) + 0.1 * loss
+        loss = engine.state.output["loss"].detach()
+        self.mean = loss if self.mean is None else self.mean.lerp(loss, 0.1)
+        if engine.state.iteration % READ_EVERY == 0 or engine.state.iteration % engine.state.epoch_length == 0:
+            engine.state.metrics["loss"] = self.mean.item()
 
     def _start(self) -> None:
         self.started = time.monotonic()
@@ -86,7 +90,9 @@ class Checkpoints:
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self._resume)
         engine.add_event_handler(Events.EPOCH_STARTED, self._seed)
-        engine.add_event_handler(Events.ITERATION_COMPLETED, self._check_loss)
+        engine.add_event_handler(
+            Events.ITERATION_COMPLETED(every=READ_EVERY) | Events.EPOCH_COMPLETED, self._check_loss
+        )
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._save)
 
     def _resume(self, engine: Engine) -> None:

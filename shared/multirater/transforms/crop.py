@@ -12,13 +12,24 @@ FOREGROUND_SHARE = 2 / 3
 MOST_CANDIDATES = 2**18  # voxels among which a region's centre is chosen
 
 
+def foreground_voxels(masks: Tensor) -> tuple[Tensor, Tensor]:
+    """A random voxel of a random structure for each image, and whether the image has one.
+
+    The masks are ``(batch, structures, raters, *spatial)``. Nothing here waits for their device.
+    """
+    drawn = masks.amax(dim=2).flatten(2) > 0
+    lots = drawn.any(dim=2) * (1 + torch.rand(drawn.shape[:2], device=masks.device))
+    counts = drawn.take_along_dim(lots.argmax(dim=1)[:, None, None], dim=1)[:, 0].cumsum(dim=1, dtype=torch.int32)
+    ranks = (torch.rand(len(masks), 1, device=masks.device) * counts[:, -1:]).int()
+    flat = (counts <= ranks).sum(dim=1)
+    steps = np.cumprod([1, *masks.shape[:3:-1]])[::-1].tolist()
+    return torch.stack([flat // step % n for step, n in zip(steps, masks.shape[3:], strict=True)], 1), counts[:, -1] > 0
+
+
 def foreground_voxel(masks: Tensor) -> Tensor | None:
-    """A random voxel of a random structure in ``(structures, raters, *spatial)`` masks; None if all are empty."""
-    for structure in torch.randperm(len(masks)).tolist() if len(masks) > 1 else [0]:
-        voxels = masks[structure].amax(dim=0).nonzero().cpu()
-        if len(voxels):
-            return voxels[torch.randint(len(voxels), ())]
-    return None
+    """`foreground_voxels` for one image, on the CPU; None if all its masks are empty."""
+    voxels, has_any = foreground_voxels(masks[None])
+    return voxels[0].cpu() if has_any[0] else None
 
 
 def crop_region(example: dict[str, np.ndarray], size: int) -> dict[str, np.ndarray]:

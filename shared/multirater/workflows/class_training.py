@@ -21,6 +21,7 @@ from ..planning.class_plan import ClassPlan, derive_class_plan
 from ..reports.annotators import training_files
 from ..system.workers import attempts
 from ..training.cache import ExampleCache
+from .planning import Planner
 from .run import Run
 from .training_data import TrainingData, fill_in, located, network_sizes, try_network, user_plan
 
@@ -64,8 +65,9 @@ def _read_labels(run: Run, seen: SeenImages) -> LabelSet:
     return labels.subset(with_validation(labels.cases, run["val_fraction"], run["seed"], known))
 
 
-def prepare(run: Run, seen: SeenImages) -> TrainingData:
+def prepare(planner: Planner, seen: SeenImages) -> TrainingData:
     """Read and check the run's labels, derive the plan, and put the network's sizes into the config."""
+    run = planner.run
     labels, parent = _read_labels(run, seen), run.stored_plan
     splits = {split: labels.subset(case for case in labels.cases if case.split == split) for split in ("train", "val")}
     plan = derive_class_plan(splits["train"], run["working_size"], run["modality"])

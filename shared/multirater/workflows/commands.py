@@ -14,7 +14,7 @@ from ..shipped import CLASSIFIER, SEGMENTERS, find_bundle
 from .classify import evaluate_classes, predict_classes
 from .evaluate import evaluate_masks
 from .predict import predict_masks
-from .run import Run, read_configs
+from .run import Run, overlay_ids, read_configs
 from .train import train
 
 FILES = {"train": ("train.json",), "predict": ("inference.json",), "evaluate": ("train.json", "evaluate.json")}
@@ -64,8 +64,7 @@ def run_bundle(
     data = data if isinstance(data, list) else Path(data).expanduser()
     root = find_bundle(bundle or choose_bundle(data, settings))
     overlays = [config_file] if isinstance(config_file, str | Path) else config_file
-    merged = read_configs(
-        root, [*FILES[command], *(Path(file) if Path(file).is_file() else str(file) for file in overlays)]
-    )
+    paths = [Path(file) if Path(file).is_file() else root / "configs" / file for file in overlays]
+    merged = read_configs(root, [*FILES[command], *paths])
     settings["train#dataset#data" if isinstance(data, list) else "dataset_dir"] = data
-    perform(command, Run(root, FILES[command], merged, settings))
+    perform(command, Run(root, FILES[command], merged, settings, overlay_ids(paths)))

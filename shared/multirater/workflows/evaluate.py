@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ..data.checks import listing_faults
 from ..data.fingerprints import CaseFingerprint
@@ -69,21 +70,26 @@ def _read_split(run: Run, plan: Plan) -> tuple[str, list[CaseFingerprint], dict[
     return split, [by_name[case.name] for case in selected], seen
 
 
+def case_view(item: Mapping[str, Any], structure: str, samples: int) -> CaseView:
+    """What a report draws of one structure of a predicted item."""
+    estimate = Estimate.from_prediction(item["pred"][structure], samples)
+    return CaseView(f"{item['case'].name}, {structure}", item["source"], item["masks"][structure], estimate)
+
+
 def _publish(run: Run, cases: Sequence[CaseFingerprint], split: str, seen: Mapping[str, str | None]) -> None:
     from ..reports.evaluation import evaluation_files  # needs pandas, which MONAI Label's environment lacks
 
     evaluator, by_name = run["evaluator"], {case.case.name: case for case in cases}
 
-    def shown(name: str, structure: str) -> CaseView:
+    def view(name: str, structure: str) -> CaseView:
         item = evaluator.predicted(by_name[name])
         attend = partial(attention_planes, evaluator.folded, item) if isinstance(evaluator.folded, OMBAUNet) else None
-        estimate = Estimate.from_prediction(item["pred"][structure], run["samples"])
-        return CaseView(f"{name}, {structure}", item["source"], item["masks"][structure], estimate, attend)
+        return replace(case_view(item, structure, run["samples"]), attention=attend)
 
     setup = {"split": split, "samples": run["samples"], "draws": run["draws"]}
     setup["unfinished_training"] = is_unfinished(Path(run["bundle_root"]))
     scores = [score for case_scores in evaluator.results for score in case_scores]
-    run.output("evaluate").publish(evaluation_files(scores, setup, shown, not run["plan"].anonymous, seen))
+    run.output("evaluate").publish(evaluation_files(scores, setup, view, not run["plan"].anonymous, seen))
     logger.info("Report: %s", run.path("output_dir") / "report.html")
 
 

@@ -11,13 +11,14 @@ from ..errors import InputError
 from ..io.weights import WEIGHTS
 from ..system import processes
 from ..system.files import json_bytes
-from ..system.outputs import written_in
+from ..system.outputs import OutputFolder, written_in
 from ..training.handlers import CHECKPOINT
 from .run import Run, holding
 
 logger = logging.getLogger(__name__)
 
 STATE = "training/run.json"
+FOLDS = "training/folds"
 ADVICE = "Choose another --output_dir, or pass --overwrite True."
 
 
@@ -67,17 +68,23 @@ def _state_file(signature: str, finished: bool) -> dict[str, bytes]:
     return {STATE: json_bytes({"signature": signature, "finished": finished})}
 
 
+def _remove_checkpoints(output: OutputFolder) -> None:
+    output.update({}, removed=[CHECKPOINT])
+    for fold in output.path.glob(f"{FOLDS}/*"):
+        replace(output, path=fold).update({}, removed=[CHECKPOINT, WEIGHTS])
+
+
 def _claim(run: Run, files: Mapping[str, bytes], data: Iterable[bytes | memoryview]) -> str | None:
     """Make the folder this run's, keeping what the same run left there. Its signature; None if it has finished."""
     output, signature = run.output("train"), _signature(run, files, data)
     state = _state(output.path)
-    has_weights = (output.path / WEIGHTS).exists()
+    has_weights = (output.path / WEIGHTS).exists() or any(output.path.glob(f"{FOLDS}/*/{WEIGHTS}"))
     is_same = state.get("signature") == signature
     if is_same and not state["finished"]:
         output.update({name: content for name, content in files.items() if not (output.path / name).exists()})
         return signature
     if is_same and has_weights and not output.overwrite:
-        output.update({}, removed=[CHECKPOINT])
+        _remove_checkpoints(output)
         return None
     written = written_in(output.path)
     for path in (output.path / WEIGHTS, output.path / CHECKPOINT):
@@ -86,6 +93,8 @@ def _claim(run: Run, files: Mapping[str, bytes], data: Iterable[bytes | memoryvi
     if has_weights and not output.overwrite:
         kind = "a finished bundle" if state.get("finished") else "an unfinished run"
         raise InputError(f"{output.path} holds {kind} with other settings, data or starting weights. {ADVICE}")
+    for fold in output.path.glob(f"{FOLDS}/*"):
+        replace(output, path=fold, overwrite=True).publish({})
     replace(output, overwrite=True).publish(_state_file(signature, finished=False) | dict(files), durable=True)
     return signature
 
@@ -94,23 +103,24 @@ def fit(
     run: Run,
     files: Mapping[str, bytes],
     data: Iterable[bytes | memoryview],
-    results: Callable[[], Mapping[str, bytes]] = dict,
+    train: Callable[[], None],
+    results: Callable[[], Mapping[str, bytes]],
 ) -> None:
-    """Write a new bundle's files, train its weights, and add the ``results`` that need them.
+    """Write a new bundle's files, ``train`` its weights, and add the ``results`` that need them.
 
     Args:
         data: all that tells this run's data from other data.
     """
-    output, trainer = run.output("train"), run["train#trainer"]
+    output = run.output("train")
 
     def finish(signature: str) -> None:
         output.update(dict(results()) | _state_file(signature, finished=True))
-        output.update({}, removed=[CHECKPOINT])
+        _remove_checkpoints(output)
 
     with holding(output.path):
         if (signature := processes.by_first(_claim, run, files, data)) is None:
             logger.info("%s is already trained with these settings and data", output.path)
             return
-        trainer.run()
+        train()
         processes.by_first(finish, signature)
     logger.info("The new bundle is in %s", output.path)

@@ -19,8 +19,11 @@ from ..data.structures import raters_of, values_of
 from ..errors import InputError
 from ..planning.plan import Plan
 from ..planning.planner import check_rater_count, derive_plan, plan_for_finetuning
+from ..planning.recipe import Shapes, choose_resolution, choose_validation
+from ..planning.structure_shapes import structure_shapes
 from ..shipped import SEGMENTERS
 from ..training.cache import ExampleCache
+from .planning import Planner
 from .run import Run
 from .training_data import TrainingData, fill_in, network_sizes, try_network, user_plan
 
@@ -36,6 +39,8 @@ UNET_SETTINGS = (
     "attention",
     "shared_encoder",
     "linear_upsampling",
+    "strides",
+    "shared_decoder",
 )
 
 
@@ -52,26 +57,37 @@ def _check_listing(run: Run, listing: Sequence[Case], spatial_dims: int) -> None
         )
 
 
-def _with_splits(run: Run, cases: Sequence[CaseFingerprint], seen: SeenImages) -> list[CaseFingerprint]:
+def _with_splits(planner: Planner, cases: Sequence[CaseFingerprint], seen: SeenImages) -> list[CaseFingerprint]:
     """Every case with a split. Validation cases are not drawn from what the starting weights were trained on."""
     known = [case.case for case, split in zip(cases, seen.splits_of(cases), strict=True) if split == "train"]
     check_trained_on(known)
+    run = planner.run
+    if run["folds"] and run.is_given("val_fraction"):
+        raise InputError("--folds holds out every patient in turn. Leave out --val_fraction.")
+    if run["folds"]:
+        return [c if c.case.split == "test" else replace(c, case=replace(c.case, split="train")) for c in cases]
+    if not any(case.case.split == "val" for case in cases):
+        planner.apply(choose_validation(len({case.case.patient for case in cases if case.case.split != "test"})))
     assigned = with_validation([c.case for c in cases], run["val_fraction"], run["seed"], {c.patient for c in known})
     return [replace(fingerprint, case=case) for fingerprint, case in zip(cases, assigned, strict=True)]
 
 
-def _plan(run: Run, data: MaskSet) -> Plan:
+def _plan(planner: Planner, data: MaskSet) -> tuple[Plan, Shapes]:
+    run = planner.run
     training = [case for case in data.cases if case.case.split == "train"]
     labels = [label for case in data.cases if case.case.split != "test" for label in case.labels]
     drawn = {n: v for n, v in data.structures.items() if any(values_of(m, n, data.structures) for m in labels)}
     if not drawn:
         raise InputError("Every mask outside the test split is empty. Add cases in which a structure is drawn.")
     data = replace(data, cases=training, structures=data.structures if run.data_settings.structures else drawn)
+    shapes = structure_shapes(training, data.structures) if run["planner"] else {}
+    if not run.is_given("plan#spacing"):
+        planner.apply(choose_resolution(training, shapes))
     plan = derive_plan(data, run["working_size"], run["field"], run["modality"], run["assume_hounsfield"])
     plan = user_plan(run, plan_for_finetuning(plan, run.stored_plan) if run["finetune"] else plan)
     if plan.spacing and all(case.image.affine is None for case in training):
         raise InputError("plan#spacing needs images that state their spacing. For these, set plan#shrink instead.")
-    return plan
+    return plan, shapes
 
 
 def _usable(cases: Sequence[CaseFingerprint], plan: Plan) -> dict[str, tuple[CaseFingerprint, ...]]:
@@ -85,16 +101,16 @@ def _usable(cases: Sequence[CaseFingerprint], plan: Plan) -> dict[str, tuple[Cas
     return {split: tuple(members) for split, members in splits.items()}
 
 
-def crop_settings(run: Run, plan: Plan) -> dict[str, Any]:
-    """A volume is loaded only around its patch."""
+def crop_settings(run: Run, plan: Plan, cases: Sequence[CaseFingerprint]) -> dict[str, Any]:
+    """A volume or a large image is loaded only around its patch."""
     patch = run.config["augmentation"].get("patch") and run["augmentation#patch"]
     if not patch and run.is_given("region"):
         raise InputError("--region is what a patch is cut from, and this run has none. Give augmentation#patch too.")
     if not patch:
         return {"region": None}
-    if plan.spatial_dims == 3 and not run["region"]:
-        return {"region": math.ceil(REGION_MARGIN * np.max(patch))}
-    return {}
+    region = math.ceil(REGION_MARGIN * np.max(patch))
+    is_large = plan.spatial_dims == 3 or any(max(plan.grid(case.image).working) > 2.5 * region for case in cases)
+    return {"region": run["region"] or (region if is_large else None)}
 
 
 def _plan_backbone(run: Run, plan: Plan, cases: Sequence[CaseFingerprint]) -> None:
@@ -125,21 +141,31 @@ def _plan_backbone(run: Run, plan: Plan, cases: Sequence[CaseFingerprint]) -> No
                 raise
 
 
-def prepare(run: Run, seen: SeenImages) -> TrainingData:
+def prepare(planner: Planner, seen: SeenImages) -> TrainingData:
     """Read and check the run's masks, derive the plan, and put the network's sizes into the config."""
+    run = planner.run
+    for config in (run.config, run.defaults):  # of an ensemble, one member is the network to train
+        config["network_def"] = config["network_def"].get("member", config["network_def"])
+    run.fill({})
     settings, parent, dims = run.data_settings, run.stored_plan, run["network_def#spatial_dims"]
     run["postprocessing"].apply(np.eye(8, dtype=bool) if dims == 2 else np.dstack([np.eye(8, dtype=bool)] * 8))
     listing = run.listed_cases() if run.lists else find_cases(run.path("dataset_dir"), settings, dims)
     _check_listing(run, listing, dims)
     channels = parent.channel_names if run["finetune"] and len(parent.channel_names or ()) > 1 else None
     data = read_mask_set(listing, settings, dims, channels).checked([c.name for c in listing if c.split != "test"])
-    data = replace(data, cases=_with_splits(run, data.cases, seen))
-    plan = _plan(run, data)
+    data = replace(data, cases=_with_splits(planner, data.cases, seen))
+    plan, shapes = _plan(planner, data)
     splits = _usable(data.cases, plan)
     if plan.anonymous and not (parent.anonymous or run.is_given("augmentation#patch")):
         run.config["augmentation"]["patch"] = None  # their hypotheses' weights are about the whole image
-    values = crop_settings(run, plan)
+    planner.plan_training(plan, shapes, splits)
+    values = crop_settings(run, plan, splits["train"])
     sizes = {"in_channels": plan.channels, "structures": len(plan.structures), "raters": len(plan.raters)}
+    if plan.structures != parent.structures:  # how the parent's structures fit together says nothing of these
+        for name in (name for name in ("softmax", "nested") if not planner.decided(f"network_def#{name}")):
+            run.config["network_def"].pop(name, None)
+        if not run.is_given("postprocessing#largest_component"):
+            run.config["postprocessing"].pop("largest_component", None)
     fill_in(run, "network_def", sizes | {"anonymous": plan.anonymous})
     if run.config["network_def"].get("backbone"):
         _plan_backbone(run, plan, splits["train"])

@@ -10,11 +10,13 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import monai.bundle
 from monai.bundle import ConfigWorkflow
+from monai.utils import ensure_tuple
 
 from ..errors import InputError, one_line_errors
 from .commands import FILES, perform
-from .run import Run
+from .run import Run, overlay_ids
 from .settings import TEXT
 
 
@@ -35,6 +37,15 @@ def _workflow() -> ConfigWorkflow:
 def root() -> str:
     """The folder of the bundle whose config is being run."""
     return str(_workflow().config_root_path.resolve().parent)
+
+
+def _explicit_ids() -> list[str]:
+    """What the caller of ``monai.bundle.run`` named, as settings or in overlays."""
+    for frame in _callers():
+        if frame.f_code is inspect.unwrap(monai.bundle.run).__code__:
+            files = ensure_tuple(frame.f_locals["config_file"] or ())
+            return [*frame.f_locals["override"], *overlay_ids(map(Path, files))]
+    return []
 
 
 def _command_line() -> list[str]:
@@ -67,5 +78,9 @@ def run_in_workflow(command: str, work: Callable[[Run], None] | None = None) -> 
         if _command_line():
             gc.freeze()  # MONAI's imports last as long as the process, and each search of them takes 0.3 s
         perform(
-            command, Run(Path(root()), FILES[command], _workflow().parser.get(), _typed_as_none() | _as_typed()), work
+            command,
+            Run(
+                Path(root()), FILES[command], _workflow().parser.get(), _typed_as_none() | _as_typed(), _explicit_ids()
+            ),
+            work,
         )

@@ -1,7 +1,7 @@
 """The files of the bundle that a training run creates."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -25,7 +25,7 @@ from .settings import COMMON, referred_to
 COPIED = ("LICENSE", "configs/evaluate.json", "configs/multi_gpu_train.json", "configs/logging.conf", "scripts/*.py")
 SOURCES = ("*.py", "*.html", "*.yaml", "*.md", "py.typed")  # of the package, which an archive holds a copy of
 PREDICTING = ("network_def", "postprocessing")  # what training decides of prediction, beside the plan
-PER_RUN = ("bundle_root", "device", "overwrite", "finetune", "download")
+PER_RUN = ("bundle_root", "device", "overwrite", "finetune", "download", "minutes", "folds")
 DATA_LICENSE = "Before you share this bundle, name its training data here, with its terms and who labelled it.\n"
 
 
@@ -79,10 +79,11 @@ def _copied_files(source: Path) -> dict[str, bytes]:
     return {path.relative_to(source).as_posix(): path.read_bytes() for path in sorted(paths)}
 
 
-def _configs(run: Run, plan: Plan | ClassPlan) -> dict[str, bytes]:
+def stored_configs(run: Run, plan: Plan | ClassPlan, changes: Mapping[str, Any] | None = None) -> dict[str, bytes]:
+    """The new bundle's ``train.json`` and ``inference.json``. What was planned is in them, so it plans no more."""
     run_only = COMMON.keys() - read_configs(run.bundle, ["train.json"]).keys()
     train = {key: item for key, item in run.config.items() if key not in run_only}
-    train |= {key: run.defaults[key] for key in PER_RUN if key in train}
+    train |= {key: run.defaults[key] for key in PER_RUN if key in train} | {"planner": False, **(changes or {})}
     inference = read_configs(run.bundle, ["inference.json"]) | {"imports": train["imports"], "plan": plan_config(plan)}
     inference |= {key: train[key] for key in PREDICTING if key in train}
     while missing := referred_to(inference) & train.keys() - inference.keys():
@@ -102,7 +103,7 @@ def bundle_files(run: Run, contents: Contents) -> dict[str, bytes]:
     splits = [(member.name, member.patient, member.split) for member in contents.members]
     return {
         **_copied_files(source),
-        **_configs(run, contents.plan),
+        **stored_configs(run, contents.plan),
         "configs/metadata.json": json_bytes(_metadata(metadata, run.path("output_dir").resolve().name, contents)),
         "docs/README.md": _model_card(metadata["name"], contents, config["finetune"]).encode(errors="replace"),
         "docs/data_license.txt": terms.encode(),

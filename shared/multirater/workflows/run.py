@@ -2,7 +2,8 @@
 
 import copy
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -23,9 +24,11 @@ from ..system import processes
 from ..system.devices import keep_freed_memory
 from ..system.files import exclusive
 from ..system.outputs import OutputFolder
+from ..templates import CONFIGS
 from .settings import COMMON, TEXT, USER_TEXT, check_names, check_value, read_priors, referred_to, with_literals
 
 LISTS = {"train#dataset#data": "train", "validate#dataset#data": "val", "dataset#data": None}
+ALIASES = {"spacing": "plan#spacing", "patch": "augmentation#patch"}
 
 
 def resolve(parser: ConfigParser, id: str) -> Any:
@@ -45,6 +48,12 @@ def read_configs(bundle: Path, files: Sequence[str | Path]) -> dict[str, Any]:
     paths = [bundle / "configs" / file if isinstance(file, str) else file for file in files]
     with refusing(f"{paths[-1]} cannot be merged into the config", "Correct it."):
         return ConfigParser.load_config_files(list(map(str, paths)))
+
+
+def overlay_ids(files: Iterable[Path]) -> list[str]:
+    """What some config files set, but for a bundle's standard ones."""
+    overlays = (file for file in files if file.name not in (f"{name}.json" for name in CONFIGS))
+    return [key for file in overlays for key in ConfigParser.load_config_file(file)]
 
 
 def _text(item: Any) -> str:
@@ -68,6 +77,7 @@ class Run:
         files: the names of those files.
         merged: the config with the user's overlays, if there are any.
         settings: further overrides, by id.
+        explicit: the ids that the user named, which count as given even where they repeat the bundle's value.
 
     Attributes:
         bundle: the bundle in the current format.
@@ -77,8 +87,15 @@ class Run:
     """
 
     def __init__(
-        self, root: Path, files: Sequence[str], merged: Mapping[str, Any], settings: Mapping[str, Any]
+        self,
+        root: Path,
+        files: Sequence[str],
+        merged: Mapping[str, Any],
+        settings: Mapping[str, Any],
+        explicit: Iterable[str] = (),
     ) -> None:
+        self.started_at = time.monotonic()
+        self.explicit = {ALIASES.get(key, key.replace("::", "#").lstrip("+")) for key in (*explicit, *settings)}
         self.root = root
         self.bundle = current_format(root)
         self.stored_plan = load_plan(self.bundle)
@@ -87,7 +104,7 @@ class Run:
         parser = ConfigParser(copy.deepcopy(self.defaults))
         for key, item in [*_changes(merged, read_configs(root, files)), *settings.items()]:
             try:
-                parser[key] = item
+                parser[ALIASES.get(key, key)] = item
             except (LookupError, TypeError, ValueError):
                 names = [name for name, default in self.defaults.items() if isinstance(default, dict)]
                 raise InputError(
@@ -121,7 +138,9 @@ class Run:
         return lists
 
     def is_given(self, id: str) -> bool:
-        """Whether the user has set an item to something else than the bundle has."""
+        """Whether the user has set an item, by itself or with the component that holds it."""
+        if id in self.explicit or any(id.startswith(f"{key}#") for key in self.explicit - {"plan"}):
+            return True
         item = ConfigParser(self.config).get(id)
         return item is not None and _text(item) != _text(ConfigParser(self.defaults).get(id))
 

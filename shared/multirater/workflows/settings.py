@@ -19,10 +19,10 @@ CHOICES = {
     "backend": ("nccl", "gloo"),
 }
 COUNTS = ("epochs", "val_interval", "batch_size", "epoch_size", "epoch_steps", "draws", "samples", "timeout_minutes")
-LEAST = dict.fromkeys(COUNTS, 1) | dict.fromkeys(("working_size", "field", "region"), 8)
+LEAST = dict.fromkeys(COUNTS, 1) | dict.fromkeys(("working_size", "field", "region"), 8) | {"folds": 2, "minutes": 0.1}
 BELOW = {"val_fraction": 1, "seed": 2**63, "draws": 10_001, "samples": 10_001, "save_samples": 10_001}
-OPTIONAL_NUMBERS = ("field", "region")
-FRACTIONS = ("val_fraction", "learning_rate")  # a trained bundle may have stored a whole number, such as 0
+OPTIONAL_NUMBERS = ("field", "region", "minutes", "folds")
+FRACTIONS = ("val_fraction", "learning_rate", "minutes")  # a trained bundle may have stored a whole number, such as 0
 TEXT = ("dataset_dir", "output_dir", "split", "points")
 USER_TEXT = (
     *TEXT,

@@ -50,7 +50,7 @@ def simulate(
     """
     if not 1 <= radius <= 20:
         raise InputError(f"--radius is {radius}. Give 1 to 20 voxels.")
-    cases = find_cases(dataset)
+    cases = find_cases(dataset, settings)
     if rater is not None:
         raters = sorted({annotation.rater for case in cases for annotation in case.annotations})
         if rater not in raters:

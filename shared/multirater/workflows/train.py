@@ -1,20 +1,25 @@
 """Training on masks or on class labels, into a new bundle."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from ..data.seen_images import SeenImages
 from ..io.weights import WEIGHTS, load_tensors
+from ..networks.ensemble import Ensemble, first_member
 from ..training.finetuning import inherit, inherit_classifier
 from . import class_training, mask_training
 from .fit import check_output, fit
-from .new_bundle import Contents, bundle_files
+from .folds import CrossValidation
+from .minutes import fit_to_minutes
+from .new_bundle import Contents, bundle_files, stored_configs
+from .planning import Planner
 from .run import Run
 from .training_data import TrainingData
 
@@ -31,30 +36,58 @@ def _content(run: Run, data: TrainingData) -> Iterator[bytes | memoryview]:
             yield from (np.ascontiguousarray(array).data for array in example.values() if array.size)
 
 
+def _start_network(run: Run, data: TrainingData, values: Mapping[str, Any]) -> Any:
+    """Fill the run with these items, and give its network the weights to start from."""
+    run.fill(values)
+    torch.manual_seed(run["seed"])
+    if run["finetune"]:
+        load = inherit_classifier if run.classifies else inherit
+        load(run["network"], first_member(load_tensors(Path(run["bundle_root"]) / WEIGHTS)), run.stored_plan, data.plan)
+    return run["network"]
+
+
+def _fit_folds(
+    run: Run, contents: Contents, values: Mapping[str, Any], data: TrainingData, extra: Mapping[str, bytes]
+) -> None:
+    folds = CrossValidation(run, values, partial(_start_network, run, data))
+    ensemble = {"_target_": "multirater.bundle.Ensemble", "member": run.config["network_def"], "count": folds.count}
+    contents = replace(contents, network=Ensemble(contents.network, folds.count))
+
+    def results() -> dict[str, bytes]:
+        chosen, files = folds.finish()
+        postprocessing = run.config["postprocessing"] | {"largest_component": chosen}
+        return files | stored_configs(run, data.plan, {"network_def": ensemble, "postprocessing": postprocessing})
+
+    files = bundle_files(run, contents) | stored_configs(run, data.plan, {"network_def": ensemble}) | dict(extra)
+    fit(run, files, _content(run, data), folds.train, results)
+
+
 def train(run: Run) -> None:
     """Read the run's data, plan for it, and train a new bundle in ``output_dir``."""
     check_output(run)
-    task = class_training if run.classifies else mask_training
-    source = Path(run["bundle_root"])
-    seen = SeenImages.from_bundle(source) if run["finetune"] else SeenImages()
-    data = task.prepare(run, seen)
+    task, planner = class_training if run.classifies else mask_training, Planner(run)
+    seen = SeenImages.from_bundle(Path(run["bundle_root"])) if run["finetune"] else SeenImages()
+    data = task.prepare(planner, seen)
     for line in data.plan.describe():
         logger.info("%s", line)
     logger.info("Cases: %d to train on, %d to choose the epoch", *map(len, data.splits.values()))
     if isinstance(optimizer := run.config["optimizer"], dict):
         optimizer.setdefault("params", "$@network.parameters()")
         optimizer.setdefault("lr", "@learning_rate")
-    run.fill(
-        {"plan": data.plan, **data.values} | {f"{key}#data": data.splits[split] for split, key in DATASETS.items()}
-    )
-    torch.manual_seed(run["seed"])
-    network = run["network"]
-    if run["finetune"]:
-        load = inherit_classifier if run.classifies else inherit
-        load(network, load_tensors(source / WEIGHTS), run.stored_plan, data.plan)
+    values = {"plan": data.plan, **data.values}
+    run.fill(values | {f"{key}#data": data.splits[split] for split, key in DATASETS.items()})
+    values |= {key: run[key] for key in DATASETS.values()}
+    folds = run.config.get("folds") and run["folds"]
+    timing = fit_to_minutes(planner, values, folds or 1) if run["minutes"] else {}
+    network = _start_network(run, data, values)
+    trainer = run["train#trainer"]
     images = [(image, split) for split, key in DATASETS.items() for image in task.image_keys(run[key])]
     seen = seen.with_images(images)
     if run["finetune"]:
         seen = replace(seen, finetuned_on=frozenset(image for image, _ in images))
-    files = bundle_files(run, Contents(data.plan, network, data.cases, seen))
-    fit(run, files, _content(run, data), partial(class_training.reports, run, data) if run.classifies else dict)
+    contents, extra = Contents(data.plan, network, data.cases, seen), planner.file() | timing
+    if folds:
+        _fit_folds(run, contents, values, data, extra)
+    else:
+        reports = partial(class_training.reports, run, data) if run.classifies else dict
+        fit(run, bundle_files(run, contents) | extra, _content(run, data), trainer.run, reports)

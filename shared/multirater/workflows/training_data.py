@@ -69,7 +69,11 @@ def fill_in(run: Run, id: str, values: Mapping[str, Any]) -> None:
         raise InputError(f"{id} is {component!r}. Give a component, such as {{_target_: SegResNet}}.")
     taken = _parameters(located(component["_target_"]))
     for name in (name for name in values if name in taken):
-        if run.is_given(f"{id}#{name}") and not isinstance(component[name], str) and component[name] != values[name]:
+        if (
+            run.is_given(f"{id}#{name}")
+            and not isinstance(component.get(name, ""), str)
+            and component[name] != values[name]
+        ):
             raise InputError(f"{id}#{name} is {component[name]}, but the data needs {values[name]}. Leave it out.")
         component[name] = values[name]
 

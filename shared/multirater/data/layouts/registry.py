@@ -1,7 +1,8 @@
 """Finding the cases in a folder or a listing, whichever layout it has."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from ...errors import InputError, listed
@@ -13,22 +14,35 @@ from ..cases import Case
 from ..channels import by_channel
 from ..label_set import LabelSet
 from ..settings import DataSettings
-from . import case_folders, datalist, label_studies, label_table, lidc, loose_images, manifest
+from . import case_folders, datalist, label_studies, label_table, lidc, loose_images, manifest, nnunet, rater_folders
 from .folders import Folder
 
-FOLDER_LAYOUTS = (label_studies.find, case_folders.find, lidc.find_slices, lidc.find_crops)
+FOLDER_LAYOUTS: dict[str, Callable[[Folder], list[Case]]] = {
+    "label_studies": label_studies.find,
+    "nnunet": nnunet.find,
+    "rater_folders": rater_folders.find,
+    "case_folders": case_folders.find,
+    "lidc_slices": lidc.find_slices,
+    "lidc_crops": lidc.find_crops,
+}
 """Each gives the cases in and below a folder of its layout, and none for any other. The first that fits counts."""
+FORCED_LAYOUTS: dict[str, Callable[[Folder], list[Case]]] = FOLDER_LAYOUTS | {
+    "nnunet": partial(nnunet.find, forced=True),
+    "rater_folders": partial(rater_folders.find, forced=True),
+    "images": lambda folder: [],
+}
+"""What ``--layout`` chooses from. A file that the layout does not take is an image with no mask."""
 
 
-def _walk(folder: Folder, above: frozenset[Path]) -> Iterator[Case]:
-    for find in FOLDER_LAYOUTS:
+def _walk(folder: Folder, above: frozenset[Path], layout: str | None) -> Iterator[Case]:
+    for find in [FORCED_LAYOUTS[layout]] if layout else FOLDER_LAYOUTS.values():
         if cases := find(folder):
             yield from cases
             return
     yield from loose_images.find(folder)
     for name in folder.folders:
         if (real := (folder.path / name).resolve()) not in above:  # a link back up would never end
-            yield from _walk(folder.sub(name), above | {real})
+            yield from _walk(folder.sub(name), above | {real}, layout)
 
 
 def _from_file(path: Path, settings: DataSettings) -> list[Case] | LabelSet:
@@ -54,9 +68,14 @@ def find_data(
     source = Path(os.path.normpath(source.absolute()))  # a link keeps its own name
     if not source.exists():
         raise InputError(f"{source} does not exist. Give a folder, a table or an image.")
-    data: list[Case] | LabelSet
+    layout = settings.layout if settings else None
+    if layout not in (None, *FORCED_LAYOUTS):
+        raise InputError(f"--layout is {layout!r}. Choose one of {listed(FORCED_LAYOUTS)}.")
+    source = source.parent if nnunet.stands_for_folder(source) else source
     if source.is_dir():
-        data = list(_walk(Folder.read(source, spatial_dims, channels), frozenset([source.resolve()])))
+        data: list[Case] | LabelSet = list(
+            _walk(Folder.read(source, spatial_dims, channels), frozenset([source.resolve()]), layout)
+        )
     else:
         data = _from_file(source, settings or DataSettings())
     if not data:
