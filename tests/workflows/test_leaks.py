@@ -146,3 +146,11 @@ def test_a_finetuned_classifier_neither_tests_nor_validates_on_its_parents_image
     tuned = train_classifier(mixed, tmp_path / "tuned", bundle=bundle, finetune=True, val_fraction=0.7, **BRIEF)
     assert set() < {name for name, split in splits(tuned).items() if split == "val"} <= {"6.png", "7.png"}
     assert len(read(evaluate_classifier(tuned, old, tmp_path / "scores", split="all"))["trained_on"]) == 6
+
+
+def test_the_validation_cases_that_training_drew_are_found_beside_a_test_split(tmp_path):
+    case_folders(tmp_path / "data/train", 5)
+    case_folders(tmp_path / "data/test", 1, seed=1)
+    bundle = train(tmp_path / "data", tmp_path / "mine", **TINY)
+    figures = evaluate(bundle, tmp_path / "data", tmp_path / "scores", split="val")
+    assert (figures["cases"], len(figures["chosen_on"]), figures["trained_on"]) == (1, 1, [])

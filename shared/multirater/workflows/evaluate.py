@@ -13,7 +13,7 @@ from ..data.layouts.registry import find_cases
 from ..data.mask_set import read_mask_set
 from ..data.seen_images import SeenImages, image_key
 from ..data.settings import Structures
-from ..data.splits import select_split
+from ..data.splits import select_split, split_named
 from ..data.structures import raters_of, structure_names
 from ..errors import InputError, listed, raise_faults
 from ..evaluation.scores import Estimate
@@ -52,6 +52,8 @@ def _read_split(run: Run, plan: Plan) -> tuple[str, list[CaseFingerprint], dict[
     dims, split = plan.spatial_dims, run.text.get("split")
     listing = run.listed_cases() if run.lists else find_cases(run.path("dataset_dir"), settings, dims)
     raise_faults(listing_faults(listing))
+    if split_named(split or "") == "val" and not any(case.split == "val" for case in listing):
+        listing = [replace(case, split=None) for case in listing if case.split != "test"]  # training held some out
     if any(case.split and case.annotations for case in listing):
         split, listing = select_split([case for case in listing if case.annotations], split)
     cases = read_mask_set(listing, settings, dims, plan.channel_names, plan.structures).checked().cases
