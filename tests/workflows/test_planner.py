@@ -53,7 +53,9 @@ def test_thick_structures_are_shrunk_and_thin_ones_keep_their_voxels(plan_for):
     assert (plan["shrink"], thin["augmentation"]["share"], thin["augmentation"]["mirror"]) == (1, 0.5, True)
     thick, plan = plan_for([box((600, 600), (60, 200), (230, 370))])
     assert plan["shrink"] == pytest.approx(600 / 256, abs=1e-3)
-    assert (thick["augmentation"]["mirror"], thick["augmentation"]["flip"]) == (False, [1])
+    assert (thick["augmentation"]["mirror"], thick["augmentation"]["flip"]) == (False, [])
+    assert (thin["transplant"], thick["transplant"]) == (0, 0.4)
+    assert plan_for([box((600, 600), (230, 370), (60, 200))])[0]["augmentation"]["flip"] == [0]
 
 
 def test_thick_slices_are_pooled_late_and_a_small_volume_is_one_patch(plan_for):

@@ -10,11 +10,12 @@ from multirater.errors import one_line_errors
 from results.pages import data_folder, markdown, write_table
 
 from .labels import fusion, reports
+from .parts import parts
 from .slices import commands, python
 from .steps import training
 from .volumes import ct, scale
 
-GROUPS = {group.__name__: group for group in (python, commands, ct, scale, training, fusion, reports)}
+GROUPS = {group.__name__: group for group in (python, commands, ct, scale, training, parts, fusion, reports)}
 
 
 def main() -> None:

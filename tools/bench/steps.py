@@ -55,7 +55,12 @@ def _steps(bundle: Path, overlays: list[str], dataset: Path, output: Path, plain
     configs = [str(bundle / "configs" / name) for name in ("train.json", *overlays)]
     try:
         monai.bundle.run(
-            config_file=configs, dataset_dir=str(dataset), output_dir=str(output), val_fraction=0.0, epoch_size=5000
+            config_file=configs,
+            planner=False,
+            dataset_dir=str(dataset),
+            output_dir=str(output),
+            val_fraction=0.0,
+            epoch_size=5000,
         )
     except RuntimeError as error:
         if not isinstance(error.__cause__, Enough):

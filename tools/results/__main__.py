@@ -16,6 +16,7 @@ from .digits import mnist, mnist_baselines, mnist_difficulty, mnist_skill
 from .experiments import EXPERIMENTS
 from .jobs import Job
 from .pages import data_folder, write_table
+from .planner import planner
 from .tables import tables
 from .volumes import liver, nodules
 
@@ -29,7 +30,8 @@ def _planar(name: str, data: Path, runs: Path, jobs: int) -> dict[str, str]:
 
 MAKERS: dict[str, Callable[[Path, Path, int], dict[str, str]]] = {name: partial(_planar, name) for name in EXPERIMENTS}
 MAKERS |= {
-    own.__name__: own for own in (liver, nodules, mnist, mnist_baselines, mnist_skill, mnist_difficulty, labelme)
+    own.__name__: own
+    for own in (planner, liver, nodules, mnist, mnist_baselines, mnist_skill, mnist_difficulty, labelme)
 }
 
 

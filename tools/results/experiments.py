@@ -28,12 +28,12 @@ SYSTEMS = {
     "omba_unet": "OMBA-UNet",
 }
 LIDC_BUDGET = {"epochs": 3, "field": 48, "val_fraction": 0}
-KIDNEY_BUDGET = {"epochs": 20, "val_fraction": 0}
+KIDNEY_BUDGET = {"epochs": 20, "val_fraction": 0, "planner": False}
 FEW_DRAWS = {"draws": 16}
 FOLDS = 3
 KIDNEY = QUBIQ / "configs/kidney.yaml"
 RECIPES = {
-    "default": ("The default", []),
+    "default": ("`--planner False`", []),
     "preset": ("`kidney.yaml` (shipped)", [KIDNEY]),
     "flip": ("`kidney.yaml`, flipping front and back", [KIDNEY, Path(__file__).with_name("front_back_flip.yaml")]),
     "blocks": ("`kidney.yaml`, Bayesian blocks, 90 epochs", [KIDNEY, Path(__file__).with_name("bayesian_blocks.yaml")]),
@@ -63,7 +63,7 @@ def cross_validation(data: Path, runs: Path) -> list[Job]:
         write_atomically(manifest, csv_bytes(["case", "image", "rater", "mask", "split"], rows))
         for name, (title, overlays) in RECIPES.items():
             folder = runs / "folds" / f"{name}{fold}"
-            jobs.append(Job(title, folder, QUBIQ, manifest, manifest, overlays, {"val_fraction": 0}))
+            jobs.append(Job(title, folder, QUBIQ, manifest, manifest, overlays, {"val_fraction": 0, "planner": False}))
     return jobs
 
 

@@ -29,6 +29,7 @@ LEAST_EDGE = 4  # of the deepest level
 WIDTHS = {2: (16, 32, 48, 64, 64, 64), 3: (16, 32, 64, 96, 96, 96)}
 SKIP_WIDTHS = {2: (16, 16, 32, 32, 32, 32), 3: (16, 16, 32, 48, 48, 48)}
 MOST_DECODERS = 3
+FEW_CASES = 20
 CENTRED = 0.06  # of the image
 MOST_VALIDATION_PATIENTS = 20
 
@@ -104,7 +105,7 @@ class Recipe:
         if self.plan.anonymous and patch.prod() <= 8 * budget:
             return Choice({"augmentation#patch": None}, "anonymous raters' hypotheses are about the whole image")
         if patch.prod() > (2 * budget if dims == 2 else budget):
-            compact = [s.extent / self.voxel.min() for s in self.shapes.values() if s.extent < 10 * s.thickness]
+            compact = [s.extent / self.voxel.min() for s in self.shapes.values() if s.is_compact]
             budget = np.clip((1.5 * max(compact, default=0)) ** 2, budget, 3 * budget) if dims == 2 else budget
             while patch.prod() > budget:
                 patch[(patch * self.voxel).argmax()] -= 1
@@ -157,12 +158,22 @@ class Recipe:
         return Choice({"network_def#softmax": exclusive, "network_def#nested": nested}, f"the structures {kind}")
 
     def choose_mirroring(self) -> Choice:
-        """An axis is flipped unless some structure keeps to one side of it."""
+        """A structure that keeps to one side shows a standard orientation. Then at most left and right swap."""
         offsets = np.abs([shape.offsets for shape in self.shapes.values()] or np.ones((1, len(self.image))))
-        axes = np.flatnonzero(offsets.max(axis=0) < CENTRED).tolist()
-        is_free = axes == [0, 1] == list(range(len(self.image)))
-        reason = f"the structures keep to one side along {len(self.image) - len(axes)} of the {len(self.image)} axes"
-        return Choice({"augmentation#mirror": is_free, "augmentation#flip": None if is_free else axes}, reason)
+        is_centred = offsets.max(axis=0) < CENTRED
+        axes = np.flatnonzero(is_centred if is_centred.all() else is_centred[:1]).tolist()
+        values = {"augmentation#mirror": axes == [0, 1], "augmentation#flip": None if axes == [0, 1] else axes}
+        return Choice(
+            values, f"the structures keep to one side along {(~is_centred).sum()} of the {len(is_centred)} axes"
+        )
+
+    def choose_variety(self, cases: int) -> Iterator[Choice]:
+        """A few slices show a compact organ in few sizes and among few neighbours, so both are varied more."""
+        is_organ = all(shape.is_compact and shape.parts == 1 for shape in self.shapes.values())
+        if len(self.image) == 2 and cases < FEW_CASES and is_organ and not self.is_thin:
+            reason = f"only {cases} cases show these compact structures"
+            yield Choice({"transplant": 0.4}, reason)
+            yield Choice({"augmentation#scale": 0.3}, reason)
 
     def choose_resampling(self) -> Choice:
         """Interpolation blurs thin structures, so most of their patches stay on the grid."""

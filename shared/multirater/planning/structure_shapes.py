@@ -34,6 +34,10 @@ class StructureShape:
     share: float
     offsets: tuple[float, ...]
 
+    @property
+    def is_compact(self) -> bool:
+        return self.extent < 10 * self.thickness
+
 
 def _measure(case: CaseFingerprint, mask: np.ndarray) -> StructureShape:
     """From a ``(x, y, z)`` mask of the case's box."""
