@@ -12,13 +12,19 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 import multirater
-from files import LIDC, LIVER, MNIST, PROB, QUBIQ, abdomen, contents, dice, infer, read, rows, save
+from files import LIDC, LIVER, MNIST, PROB, QUBIQ, TINY, abdomen, contents, dice, infer, read, rows, save, train
 from label_files import classify
 from label_server import ROOT, serving, stock_app
 from multirater.data.phantoms import phantom
+from multirater.workflows.package import package
 
 pytestmark = pytest.mark.slow
 TILTED = nib.affines.from_matvec(Rotation.from_euler("xyz", [10, 5, 8], degrees=True).as_matrix(), [4, 5, 6])
+STOCK_PARTS = {
+    "network_def#backbone": {"_target_": "UNet", "channels": [8, 16], "strides": [2]},
+    "loss#base": {"_target_": "DiceCELoss"},
+    "postprocessing#transforms": [{"_target_": "KeepLargestConnectedComponentd", "keys": "pred"}],
+}
 
 
 def studies(folder, count):
@@ -42,16 +48,28 @@ def segments(value):
 
 
 @pytest.fixture(scope="module")
-def stock(archives, tmp_path_factory):
+def variants(phantoms, tmp_path_factory):
+    """A bundle of MONAI's own parts and a cross-validated one, by name."""
+    folder = tmp_path_factory.mktemp("variants")
+    bundles = {}
+    for name, settings in {"swapped": STOCK_PARTS, "folded": TINY | {"folds": 2}}.items():
+        bundles[name] = train(phantoms, folder / name, epochs=2, epoch_size=400, batch_size=8, **settings)
+        (bundles[name] / "docs/data_license.txt").write_text("Generated phantoms.")
+    return bundles
+
+
+@pytest.fixture(scope="module")
+def stock(archives, variants, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stock")
     studies(folder / "studies", 4)
-    with stock_app(archives.values(), folder / "studies", folder) as server:
+    packaged = [package(bundle, folder / "dist") for bundle in variants.values()]
+    with stock_app([*archives.values(), *packaged], folder / "studies", folder) as server:
         yield server
 
 
-def test_all_bundles_load_together(stock, archives):
+def test_all_bundles_load_together(stock, archives, variants):
     models = stock.call("GET", "/info/").json()["models"]
-    assert models.keys() == archives.keys()
+    assert models.keys() == archives.keys() | variants.keys()
     assert models["omba_unet_liver3d"]["labels"] == {"liver": 1, "tumour": 2}
     assert models["mine"]["config"]["map"][-2:] == ["rater_eroded", "rater_unchanged"]
 
@@ -88,6 +106,21 @@ def test_a_slice_comes_back_as_the_command_writes_it(stock, trained, bundle, nam
         np.testing.assert_allclose(nib.load(answer).affine, TILTED, atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["swapped", "folded"])
+def test_stock_parts_and_folds_answer_as_the_command_does(stock, variants, name, tmp_path):
+    rng = np.random.default_rng(3)
+    path = save(tmp_path / "pair.nii.gz", np.concatenate([phantom(rng, (32, 32))[0] for _ in range(2)]))
+    written = infer(variants[name], path, tmp_path / "out", draws=9) / "pair"
+    probability = read(written / "probability.nii.gz")
+    consensus = read(stock.infer(name, path, draws=9)[0])[..., 0]
+    assert np.array_equal(consensus, read(written / "consensus.nii.gz"))
+    assert np.array_equal(
+        read(stock.infer(name, path, draws=9, map="probability")[0])[..., 0], (probability * 255).round()
+    )
+    if name == "swapped":
+        assert ndimage.label(consensus, np.ones((3, 3)))[1] == 1 < ndimage.label(probability > 0.5, np.ones((3, 3)))[1]
+
+
 def test_a_digit_is_classified_as_by_the_command(stock, tmp_path):
     digit = np.zeros((28, 28), np.uint8)
     digit[7:21, 6:9], digit[18:21, 6:24] = 255, 255
@@ -114,7 +147,7 @@ def test_weights_that_do_not_fit_give_no_answer(stock):
 
 
 def test_training_on_unnamed_masks_learns_them_and_keeps_the_raters_apart(stock, trained, tmp_path):
-    masks = {name: np.roll(mask, 3, axis=0) for name, mask in studies(tmp_path / "copy", 4).items()}
+    masks = {name: ndimage.grey_dilation(mask, 5) for name, mask in studies(tmp_path / "copy", 4).items()}
     for name, mask in masks.items():
         stock.save_label(name, save(tmp_path / "label.nii.gz", mask[..., None]))
 
@@ -142,6 +175,17 @@ def test_the_shipped_weights_are_fine_tuned_not_replaced(stock, bundle, tmp_path
         torch.load(root / "models/model.pt") for root in (bundle, stock.folder / "monaibundle/model" / bundle.name)
     )
     assert 0 < max((before[name] - after[name]).abs().max() for name in before) < 0.05
+
+
+@pytest.mark.parametrize("name", ["swapped", "folded"])
+def test_stock_parts_and_folds_are_fine_tuned_in_place(stock, variants, name, tmp_path):
+    for study, mask in studies(tmp_path / "copy", 4).items():
+        stock.save_label(study, save(tmp_path / "label.nii.gz", mask))
+    stock.finish("train", name, max_epochs=1)
+    before = torch.load(variants[name] / "models/model.pt")
+    after = torch.load(stock.folder / "monaibundle/model" / name / "models/model.pt")
+    assert after.keys() == before.keys()
+    assert 0 < max((before[key] - after[key]).abs().max() for key in before) < 0.1
 
 
 def test_stock_training_reads_label_info_by_name(stock, tmp_path):
