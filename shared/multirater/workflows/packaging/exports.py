@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import onnx
 import torch
 from monai.data import save_net_with_metadata
 from torch import Tensor, nn
@@ -15,7 +16,7 @@ from ...errors import refusing
 from ...networks.bayesian import Stochastic, noise_size
 from ...networks.blocks import folded
 
-EXAMPLE_SIDE = 64
+EXAMPLE_SIDE = 32
 
 
 class WithNoise(nn.Module):
@@ -50,6 +51,14 @@ def _onnx(network: nn.Module, image_format: Mapping[str, Any], **inputs: Tensor)
     return buffer.getvalue()
 
 
+def _drawing(with_noise: bytes, size: int) -> bytes:
+    """The graph with a random generator in place of its input ``noise``. A second export would take as long again."""
+    model = onnx.load_from_string(with_noise)
+    model.graph.input.pop()
+    model.graph.node.insert(0, onnx.helper.make_node("RandomNormal", [], ["noise"], shape=[size]))
+    return model.SerializeToString()
+
+
 def export_files(network: nn.Module, contents: Mapping[str, bytes]) -> dict[str, bytes]:
     """``model.ts`` with the bundle's metadata and configs, ``model.onnx``, and if it draws, ``model_noise.onnx``."""
     configs = {Path(name).name: content for name, content in contents.items() if Path(name).match("configs/*.json")}
@@ -60,7 +69,10 @@ def export_files(network: nn.Module, contents: Mapping[str, bytes]) -> dict[str,
     quietly = warnings.catch_warnings(action="ignore")  # both exporters announce their successors
     with refusing(f"{metadata['name']} cannot be exported", "Leave out --exports."), quietly:
         save_net_with_metadata(torch.jit.script(network), script, meta_values=metadata, more_extra_files=configs)
-        files = {"model.ts": script.getvalue(), "model.onnx": _onnx(network, image_format)}
+        files = {"model.ts": script.getvalue()}
         if size := noise_size(network):
             files["model_noise.onnx"] = _onnx(WithNoise(network), image_format, noise=torch.zeros(size))
+            files["model.onnx"] = _drawing(files["model_noise.onnx"], size)
+        else:
+            files["model.onnx"] = _onnx(network, image_format)
     return files
