@@ -43,7 +43,7 @@ test: $(DEV)
 
 # The wheel, the archives and MONAI Label, each in an environment of its own; killed processes; a real browser.
 test-slow: $(DEV) $(LABEL)
-	$(BIN)/python -m pytest -q -m slow
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile -m slow
 
 lint: $(DEV)
 	$(BIN)/ruff check .
