@@ -111,3 +111,20 @@ def test_the_layout_can_be_forced(tmp_path):
     assert votes(tmp_path, "images") == {"ann/1": {}, "images/1": {}}
     with pytest.raises(InputError, match="--layout is 'x'. Choose one of .*nnunet"):
         votes(tmp_path, "x")
+
+
+@pytest.mark.parametrize("masks", [["rater1/lesion_1.png", "rater1/lesion_2.png"], ["expert/on_t2.png", "raw/x.png"]])
+def test_a_case_with_channel_files_keeps_its_raters_folders(tmp_path, masks):
+    (case,) = find_cases(write(tmp_path / "case", ["image_t1.png", "image_t2.png"], masks).parent)
+    assert list(case.images) == ["t1", "t2"]
+    assert [f"{each.rater}/{each.structure}.png" for each in case.annotations] == masks
+
+
+def test_scans_that_wait_for_labels_are_no_masks(tmp_path):
+    write(tmp_path, ["raw/1.png", "to_label/1.png"])
+    assert votes(tmp_path) == {"raw/1": {}, "to_label/1": {}}
+
+
+def test_scans_in_a_folder_that_is_named_like_masks_are_not_dropped(tmp_path):
+    write(tmp_path, ["images/left.png", "seg_2024/right.png"])
+    assert votes(tmp_path) == {"images/left": {}, "seg_2024/right": {}}

@@ -25,6 +25,8 @@ ROLES = {
     "masks": re.compile(rf"\b(?:{GENERIC}|(?:manual|rater|annotator|expert|observer)s?|gold ?standard|fov)\b"),
     "images": re.compile(r"\b(?:image|img|raw|original|scan|volume|input|photo)s?\b(?! j\b)"),  # ImageJ is a tool
 }
+UNLABELLED = re.compile(rf"\b(?:to|for|no|without|needs?) {GENERIC}\b")
+CHANNEL_FILE = re.compile(r"image_[a-z]+\d?[a-z]*", re.IGNORECASE)
 FIELD_OF_VIEW = re.compile(r"\b(?:fov|field of view)\b")
 
 
@@ -34,7 +36,7 @@ def _text(name: str) -> str:
 
 def _role(parts: Sequence[str]) -> str | None:
     """``images`` or ``masks``, by the folders' names. Below a folder of masks, only one called ``images`` is not."""
-    names = list(map(_text, parts))
+    names = [UNLABELLED.sub("", _text(part)) for part in parts]
     while "images" in names[1:]:
         names.pop(0)
     return next((role for role, words in ROLES.items() if any(map(words.search, names))), None)
@@ -50,19 +52,22 @@ def _tree(folder: Folder, above: frozenset[Path] = frozenset()) -> Iterator[Fold
 
 def _has_other_layout(folder: Folder) -> bool:
     """A folder with nothing but ``image_<name>`` files may be a case, and may also be this layout's images."""
-    only_images = folder.files and all(IMAGE.fullmatch(stem) and stem.lower() != "image" for stem, _ in folder.files)
+    stems = [stem for stem, _ in folder.files]
+    only_images = stems and all(IMAGE.fullmatch(stem) and stem.lower() != "image" for stem in stems)
+    holds_many = not folder.parts or split_of(folder.parts[-1:]) or _text(folder.path.name) == "images"
+    is_case = folder.folders and not holds_many and all(map(CHANNEL_FILE.fullmatch, stems))
     return bool(
         label_studies.find(folder)
         or nnunet.find(folder)
         or any(case.annotations for case in lidc.find_slices(folder) + lidc.find_crops(folder))
-        or (not only_images and case_folders.find(folder))
+        or ((is_case or not only_images) and case_folders.find(folder))
     )
 
 
-def _holds_masks(folder: Folder) -> bool:
+def _holds_masks(folder: Folder, if_unreadable: bool = False) -> bool:
     """Whether the first file has as few values as a label map."""
     image = attempt(lambda path: read_file(path, None), folder.files[0][1])
-    return not isinstance(image, Exception) and len(np.unique(image.voxels)) <= MAX_STRUCTURES
+    return if_unreadable if isinstance(image, Exception) else len(np.unique(image.voxels)) <= MAX_STRUCTURES
 
 
 def _images_and_masks(root: Folder, folders: Sequence[Folder]) -> tuple[list[Folder], list[Folder]]:
@@ -173,4 +178,6 @@ def find(folder: Folder, forced: bool = False) -> list[Case]:
         folders += [each] if each.files else []
     images, masks = _images_and_masks(folder, folders)
     cases = _cases(folder, images, masks) if masks else []
-    return cases if roles >= ROLES.keys() or any(case.annotations for case in cases) else []
+    is_paired = any(case.annotations for case in cases)
+    is_named = roles >= ROLES.keys()
+    return cases if is_paired or (is_named and any(_holds_masks(each, if_unreadable=True) for each in masks)) else []
