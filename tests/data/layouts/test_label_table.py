@@ -130,7 +130,7 @@ def test_classes_that_raters_agree_on_are_classes(tmp_path, classes):
     assert set(labels_in(tmp_path, wide(crowd(list(classes)))).classes) == set(classes)
 
 
-@pytest.mark.parametrize("gap", ["NA", "#N/A", "-", "?"])
+@pytest.mark.parametrize("gap", ["NA", "#N/A", "-", "?", "\\N"])
 def test_plain_marks_for_no_label_are_gaps(tmp_path, gap):
     assert votes_of(labels_in(tmp_path, wide(crowd(gap=gap)))) == votes_of(labels_in(tmp_path, wide(crowd(gap=""))))
 
@@ -144,3 +144,15 @@ def test_a_mark_that_may_be_a_class_is_refused_until_the_user_says(tmp_path, cla
         labels_in(tmp_path, text)
     assert labels_in(tmp_path, text, no_label=f"['{gap}']").classes == list(classes)
     assert set(labels_in(tmp_path, text, no_label="[]").classes) == {*classes, gap}
+
+
+@pytest.mark.parametrize("name", ["cv_split", "foldId", "Scanner", "ann confidence", "majority_label", "site_id"])
+def test_a_word_in_a_columns_name_may_tell_that_it_is_no_rater(tmp_path, name):
+    columns = crowd() | {"David": crowd()["ann"]}
+    assert set(labels_in(tmp_path, wide(columns | {name: crowd()["bob"]})).raters) == set(columns)
+
+
+@pytest.mark.parametrize("gap", ["not rated", "unknown", "#VALUE!", "N.D."])
+def test_other_words_for_no_label_are_no_silent_class(tmp_path, gap):
+    with pytest.raises(InputError, match="may be a class or a mark"):
+        labels_in(tmp_path, wide(crowd(list("123"), gap)))

@@ -22,7 +22,7 @@ def cases_in(folder, text):
         "Study 4, second round\n" + CLEAN.replace("case,image", "Case,IMAGE") + ",,,,\n",
         CLEAN.replace("/", "\\"),
         CLEAN.replace("patient", "Patient ID"),
-        CLEAN.replace("patient", "subject"),
+        *(CLEAN.replace("patient", name) for name in ("subject", "person_id", "anon_patient_id", "Patient #")),
     ],
 )
 def test_manifests_as_people_save_them(tmp_path, text):

@@ -10,9 +10,12 @@ from ...io.tables import Table
 from ..splits import split_named
 from .label_cells import NOT_AVAILABLE
 
-ENDINGS = ("id", "uid", "no", "nr", "num", "number", "code", "name")
+ENDINGS = ("id", "uid", "no", "nr", "num", "number", "code", "name", "key", "identifier", "#")
 PEOPLE = ("patient", "subject", "participant", "subj")
-PATIENT = (*PEOPLE, *(who + end for who in (*PEOPLE, "pat", "pt") for end in ENDINGS), "pid", "mrn")
+OWNERS = (*PEOPLE, "pat", "pt", "person", "patients", "patient's")
+USUAL = (*PEOPLE, *(who + end for who in OWNERS for end in ENDINGS), "pid", "mrn")
+QUALIFIERS = ("", "anon", "anonymous", "anonymised", "anonymized", "pseudo", "hashed", "unique", "study", "dicom")
+PATIENT = tuple(qualifier + name for qualifier in QUALIFIERS for name in USUAL)
 FLAG = re.compile(r"(?:is|in)?(train|training|validation|test|testing|h[oe]ldout)(?:set)?|(?:is|in)(val)")
 SPLIT = ("split", "subset", "partition", "datasplit", "splitname")
 PRECEDENCE = ("", "train", "test", "val")  # where columns differ, the last counts

@@ -16,8 +16,12 @@ Cell = tuple[str, str, str]  # image, rater, text
 
 NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 NOT_AVAILABLE = {"na", "n/a", "n.a.", "#n/a", "nan", "<na>"}
-GAP_WORDS = re.compile(r"none|null|nil|missing|skip(ped)?|unlabell?ed|blank|empty|x|nr", re.IGNORECASE)
-GAP_SIGNS = re.compile(r"[-\u2010-\u2015?._/*]+")
+GAP_WORDS = re.compile(
+    r"none|<?null>?|nil|missing|skip(ped)?|blank|empty|unknown|abstain(ed)?|x|n\.?[dr]\.?|#[\w/]+[!?]"
+    r"|(un|not?[ _-]?)(label(l?ed)?|rated|annotated|read|done|available|applicable|answer(ed)?)",
+    re.IGNORECASE,
+)
+GAP_SIGNS = re.compile(r"[-\u2010-\u2015?._/*]+|\\N")  # the last is how databases export a null
 GAP_NUMBER = re.compile(r"-1|-9+|-100|99+|255")
 CHANCE = 0.05  # a kappa below this is no agreement
 ENOUGH = 20  # labels beside another rater's, to judge a column by

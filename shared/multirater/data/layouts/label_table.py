@@ -15,6 +15,7 @@ from ..label_set import LabelSet
 from ..settings import DataSettings
 from .case_columns import case_columns, facts_by_case, rater_cells, required_cells
 from .label_cells import NOT_AVAILABLE, NUMBER, Cell, check_rater_columns, no_label_marks
+from .pairing import words_of
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ NO_RATER = re.compile(
     r"|unnamed:\d+|(?:k|cv)?fold\d*|batch|age|sex|gender|site|cent(?:re|er)|date|time|timestamp|year|path|file(?:name)?"
     r"|notes?|comments?|remarks?|majority(?:vote)?|consensus|mean|median|count|total|agreement|n(?:um)?(?:raters|labels|votes)"
 )
+NO_RATER_WORD = re.compile(r"\b(?:id$|fold|split|confidence|certainty|majority|consensus|scanner|hospital|comments?)\b")
 COLUMNS = "case, image, rater and mask for masks; or image, rater and label for classes"
 MAX_CLASSES = 1000
 MAX_ENTRIES = 2**26  # of all confusion matrices together
@@ -52,6 +54,10 @@ def _in_order(classes: Collection[str]) -> list[str]:
     return sorted(classes, key=lambda name: (float(name), name)) if numeric else sorted(classes, key=natural_key)
 
 
+def _names_no_rater(name: str) -> bool:
+    return bool(NO_RATER.fullmatch(squeezed_name(name)) or NO_RATER_WORD.search(" ".join(words_of(name))))
+
+
 def _rater_columns(table: Table, taken: Collection[int | None], chosen: Iterable[str] | None) -> dict[str, int]:
     header = table.header
     image = table.column(*IMAGE) or 0
@@ -60,7 +66,7 @@ def _rater_columns(table: Table, taken: Collection[int | None], chosen: Iterable
         if unknown := [name for name in chosen if name not in header]:
             raise InputError(f"--rater_columns has {unknown[0]!r}, which {table.path} lacks. Choose among {header}.")
         return {name: header.index(name) for name in chosen}
-    if skipped := [at for at in columns if NO_RATER.fullmatch(squeezed_name(header[at]))]:
+    if skipped := [at for at in columns if _names_no_rater(header[at])]:
         logger.info("These columns are no raters: %s", listed(header[at] for at in skipped))
     raters = {header[at]: at for at in columns if at not in skipped}
     if table.column(*RATER) is not None or (table.column(*LABEL) is not None and len(raters) > 1):
