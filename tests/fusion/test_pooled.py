@@ -120,3 +120,9 @@ def test_memory_does_not_grow_with_labels_times_classes():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * len(votes.item) * votes.classes
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_equal_raters_and_even_classes_leave_ties_to_the_votes_rule(seed):
+    votes, _ = crowd(seed, 1000, 100, 8, 3)
+    assert np.array_equal(pooled_fusion(votes).posterior.argmax(axis=1), votes.counts.argmax(axis=1))

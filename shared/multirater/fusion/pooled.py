@@ -7,7 +7,8 @@ and no item is judged by counts that it contributed to.
 An item is of a class that somebody gave it, so unanimous labels stand, or else it is too hard, and votes are guesses.
 Hard items can still pass for a rare class. Random errors make classes look more even than they are, so a fit that evens
 them out further is distrusted, and the vote stands. It also stands with two raters or few items. A class may look
-common only because raters favour it, so the classes' shares help to fit the raters, but in the result only break ties.
+common only because raters favour it, so the classes' shares help to fit the raters, but in the result only break ties,
+and only if they differ beyond chance.
 """
 
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+from scipy.special import rel_entr
 
 from ..data.votes import Votes
 from .em import FLOOR, Fused, confusions, normalised
@@ -171,8 +173,10 @@ def pooled_fusion(votes: Votes) -> Fused:
             expected = model.counts(posterior)
             likelihood = expected.likelihood(strengths)
             posterior = model.posterior(*model.log_joint(posterior, likelihood))
-        shares = np.bincount(model.label, majority)[model.label] / len(shared)
-        scores = np.bincount(model.candidate, np.log(likelihood)) + TIE_BREAK * shares
+        sizes = np.bincount(model.label, majority, votes.classes)
+        shares = sizes[model.label] / len(shared)
+        is_uneven = rel_entr(sizes, sizes.mean()).sum() > EVIDENCE + votes.classes / 2  # chance gives the second term
+        scores = np.bincount(model.candidate, np.log(likelihood)) + is_uneven * TIE_BREAK * shares
         flattening = (majority - model.posterior(ARGMAX * scores)) @ shares / len(shared)
         if flattening < MOST_FLATTENING and expected.accuracy > LEAST_SKILL + (1 - LEAST_SKILL) / votes.classes:
             probabilities[shared[model.item], model.label] = model.posterior(scores).round(9)
