@@ -160,7 +160,7 @@ def test_hounsfield_units_are_kept_however_they_are_shown(tmp_path):
 
 
 @pytest.mark.parametrize(("meta", "implicit"), [(False, True), (False, False), (True, False)])
-def test_files_without_a_preamble_or_an_extension_are_read(tmp_path, meta, implicit):
+def test_files_without_a_preamble_or_an_extension_are_read(tmp_path, caplog, meta, implicit):
     for path in write_series(tmp_path, VOLUME):
         if meta:
             path.write_bytes(path.read_bytes()[132:])
@@ -169,7 +169,9 @@ def test_files_without_a_preamble_or_an_extension_are_read(tmp_path, meta, impli
         dataset.preamble = None
         del dataset.file_meta
         dataset.save_as(path, implicit_vr=implicit, little_endian=True)
+    caplog.clear()
     assert np.array_equal(read_file(tmp_path, 3).voxels[0], VOLUME)
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import SimpleITK as sitk
+import tifffile
 from PIL import ImageOps
 from scipy.spatial.transform import Rotation
 
@@ -285,3 +286,11 @@ def test_an_imagej_stack_with_one_page_header_is_refused(tmp_path):
     PIL.Image.new("L", (4, 4)).save(tmp_path / "stack.tif", description="ImageJ=1.54\nimages=30\nslices=30\n")
     with pytest.raises(InputError, match="ImageJ stack"):
         read_file(tmp_path / "stack.tif", None)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64, np.float64, np.float16])
+@pytest.mark.parametrize("array", [RAMP % 3, VOLUME % 3])
+@pytest.mark.parametrize("is_mask", [False, True])
+def test_a_grey_tiff_may_hold_any_of_numpys_number_types(tmp_path, array, dtype, is_mask):
+    tifffile.imwrite(tmp_path / "x.tif", array.T.astype(dtype), photometric="minisblack")
+    assert np.array_equal(read_file(tmp_path / "x.tif", array.ndim, is_mask).voxels.squeeze(), array)

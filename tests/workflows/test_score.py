@@ -285,3 +285,15 @@ def test_channels_for_structures_without_values_need_their_order_stated(tmp_path
     with pytest.raises(SystemExit, match="which channel is which of kidney"):
         score(*paths)
     assert score(*paths, "--structures", "{'liver': [], 'kidney': []}")["dice"] == 1
+
+
+def test_a_softmax_may_be_stored_in_8_bits(tmp_path):
+    softmax = (np.eye(3)[LABELS] * 230 + 8).astype(np.uint8)
+    assert_masks(read_back(tmp_path, LABELS, {"x.nii": softmax})[0], LABELS == 1, LABELS == 2)
+
+
+def test_an_array_may_keep_its_batch_axis(tmp_path):
+    labels = np.dstack([LABELS] * 4)
+    (tmp_path / "saved").mkdir()
+    np.save(tmp_path / "saved/x.npy", np.moveaxis(np.eye(3)[labels], -1, 0)[None])
+    assert_masks(read_back(tmp_path, labels, {"x.npy": None})[0], labels == 1, labels == 2)

@@ -139,6 +139,10 @@ def _is_softmax(maps: np.ndarray, structures: int) -> bool:
     return bool(error.max() < 0.02 or (len(maps) == structures + 1 and error.mean() < 0.1))
 
 
+def _is_8_bit_softmax(maps: np.ndarray) -> bool:
+    return len(maps) > 1 and bool(np.abs(maps.sum(axis=0, dtype=np.float32) - 255).max() <= len(maps))
+
+
 def _is_exclusive(maps: np.ndarray) -> bool:
     return bool(maps.sum(axis=0, dtype=np.float32).max() <= 1.02 * max(float(maps.max()), 1))
 
@@ -245,6 +249,8 @@ class SavedPredictions:
         probabilities = self._grey_probabilities(path, image) if format_of(path) == "picture" else None
         maps = _maps(path, image) if probabilities is None else probabilities
         values = _whole_values(maps)
+        if values and values != {255} and _is_8_bit_softmax(maps):
+            return self._from_channels(path, maps / np.float32(255), names, is_binary=False)
         if values is None:
             as_probabilities(maps, str(path))
         elif len(maps) == 1 or not (values <= {1} or values == {255}):

@@ -52,8 +52,10 @@ def read_dataset(path: Path, pixels: bool = False) -> Dataset:
         if "Columns" not in dataset and not segmentation_kind(dataset) and (is_image or "Modality" not in dataset):
             raise OSError("its header is cut short")
         if not dataset.file_meta.get("TransferSyntaxUID"):
-            explicit = uid.ExplicitVRLittleEndian if dataset.read_little_endian else uid.ExplicitVRBigEndian
-            dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if dataset.read_implicit_vr else explicit
+            encoding = getattr(dataset, "original_encoding", None)  # pydicom 3 warns at each use of the older names
+            is_implicit, is_little_endian = encoding or (dataset.read_implicit_vr, dataset.read_little_endian)
+            explicit = uid.ExplicitVRLittleEndian if is_little_endian else uid.ExplicitVRBigEndian
+            dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if is_implicit else explicit
         return dataset
 
 

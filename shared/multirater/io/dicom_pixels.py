@@ -61,7 +61,7 @@ def stored_frames(dataset: Dataset) -> np.ndarray:
     """``(frames, rows, columns, samples)`` stored values, under any transfer syntax."""
     count = frame_count(dataset)
     defaults = {"PhotometricInterpretation": "MONOCHROME2", "SamplesPerPixel": 1, "BitsStored": dataset.BitsAllocated}
-    for name, default in defaults.items():
+    for name, default in (defaults | {"NumberOfFrames": count}).items():
         setattr(dataset, name, dataset.get(name) or default)
     with refusing(
         f"{dataset.filename} cannot be decoded",

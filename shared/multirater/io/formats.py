@@ -28,7 +28,10 @@ def load_array(path: Path) -> np.ndarray:
 
 
 def _read_array(path: Path, spatial_dims: int | None, is_mask: bool) -> Image:
-    return from_array(load_array(path), spatial_dims, source=str(path), format="numpy")
+    array = load_array(path)
+    if is_mask and array.ndim == 5 and len(array) == 1:  # a network's output, as a batch of one
+        array = array[0]
+    return from_array(array, spatial_dims, source=str(path), format="numpy")
 
 
 FORMATS: dict[str, tuple[tuple[str, ...], Reader]] = {

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
 
@@ -31,14 +32,28 @@ def _intensities(opened: PIL.Image.Image) -> np.ndarray:
     return np.atleast_3d(np.asarray(opened if is_grey else opened.convert("RGB")))
 
 
+def _with_32_bits(path: Path) -> IO[bytes]:
+    """A copy of a grey TIFF that Pillow cannot open, such as one of NumPy's 64-bit numbers."""
+    import tifffile
+
+    copy = BytesIO()
+    with tifffile.TiffFile(path) as tiff:
+        series = tiff.series[0]
+        check_size(series.shape, path)
+        if series.keyframe.samplesperpixel > 1 or series.keyframe.photometric != tifffile.PHOTOMETRIC.MINISBLACK:
+            raise InputError(f"{path} has a kind of pixel that cannot be read. Save it with 8 bits, or as NIfTI.")
+        array = series.asarray().astype(np.float32 if series.dtype.kind == "f" else np.int32)
+        tifffile.imwrite(copy, array, photometric="minisblack", description=series.keyframe.description, metadata=None)
+    return copy
+
+
 def _open(file: IO[bytes], path: Path) -> PIL.Image.Image:
     try:
         return PIL.Image.open(file)
     except PIL.UnidentifiedImageError as error:
-        raise InputError(
-            f"{path} cannot be read as a picture. Replace it with a whole copy or, if it holds 64-bit numbers, "
-            "save it with 8, 16 or 32 bits."
-        ) from error
+        if path.suffix.lower() in (".tif", ".tiff"):
+            return PIL.Image.open(_with_32_bits(path))
+        raise InputError(f"{path} cannot be read as a picture. Replace it with a whole copy.") from error
 
 
 def _pages(path: Path, is_mask: bool) -> tuple[list[np.ndarray], dict[int, int]]:
