@@ -124,6 +124,17 @@ def test_the_demo_runs_from_the_wheel(programs, tmp_path):
     assert run(programs / "multirater", "demo", folder=tmp_path).endswith("report.html")
 
 
+def test_the_wheel_trains_predicts_and_evaluates(programs, tmp_path):
+    data = case_folders(tmp_path / "data")
+    command = programs / "multirater"
+    run(command, "train", data, "--output_dir", "mine", "--epochs", 1, "--epoch_size", 8, folder=tmp_path)
+    run(command, "predict", "mine", data / "case0/image.nii.gz", "--output_dir", "out", "--draws", 3, folder=tmp_path)
+    run(command, "evaluate", "mine", data, "--output_dir", "scores", "--split", "all", "--draws", 3, folder=tmp_path)
+    assert "## Limits" in (tmp_path / "mine/docs/README.md").read_text(encoding="utf-8")
+    assert read(tmp_path / "out/image/probability.nii.gz").shape == (32, 32)
+    assert read(tmp_path / "scores/metrics.json")["cases"] == 4
+
+
 def test_a_missing_extra_gives_one_line_that_says_what_to_install(refusals):
     for command, advice in {"package": INSTALL_PACKAGE, "label": INSTALL_LABEL}.items():
         (line,) = refusals[command].stderr.splitlines()
