@@ -66,6 +66,14 @@ def test_a_bundle_with_the_released_scripts_predicts_as_before_and_trains_on(tmp
     assert contents(LATENT / "configs") == before
 
 
+def test_a_cross_validated_bundle_of_format_3_predicts_as_before_and_trains_on(tmp_path):
+    folds = FROZEN / "format_3"
+    folder = infer(folds, FROZEN / "image.nii.gz", tmp_path / "out", amp=False) / "image"
+    assert read(folder / "summary.json")["volumes"] == pytest.approx([145, 79, 90], abs=2)
+    tuned = train(case_folders(tmp_path / "data", seed=3), tmp_path / "tuned", folds, finetune=True)
+    assert multirater.load(tuned).plan.raters == ["dilated", "eroded", "unchanged"]
+
+
 @pytest.mark.parametrize("bundle", [FORMAT_1, LATENT], ids=lambda bundle: bundle.name)
 def test_the_items_that_label_builds_straight_from_a_stored_config_still_answer(bundle):
     parser = monai.bundle.ConfigParser(read(bundle / "configs/inference.json") | {"bundle_root": str(bundle)})
