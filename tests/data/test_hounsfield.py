@@ -18,6 +18,7 @@ SOUND = {
     "soft tissue": CT[16:26, 24:40],
     "masked with 0": np.where((RADIUS > 4) & (RADIUS < 20), CT, 0),
     "lung": NOISE - 800,
+    "lung, padded": np.where(RADIUS > 20, -2048, NOISE - 800),
     "constant": CT * 0,
 }
 UNSOUND = {
@@ -26,6 +27,8 @@ UNSOUND = {
     "no intercept": (CT + 1024).astype(np.uint16),
     "no intercept, padded": np.where(RADIUS > 31, -2000, CT + 1024),
     "no intercept, cropped": CT[16:26, 24:40] + 1024,
+    "intercept twice": CT - 1024,
+    "intercept twice, padded": np.where(RADIUS > 31, -3024, CT) - 1024,
     "8 bits": (255 * WINDOWED).astype(np.uint8),
     "8 bits as floats": 255 * WINDOWED,
 }

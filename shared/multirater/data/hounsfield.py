@@ -44,6 +44,10 @@ def _reason(image: Image, channel: int) -> str | None:
     has_air_or_fat = ((values > -1100) & (values < -30)).mean() > 0.02
     if not has_air_or_fat and np.percentile(values, 95) > 700:
         return f"{span}, as if its intercept were missing"
+    low = values[(values > -2100) & (values < -1900)]
+    has_low_air = low.size and (low != np.median(low)).sum() > 0.02 * values.size  # padding has no noise
+    if has_low_air and np.percentile(values, 95) < -200:
+        return f"{span}, as if its intercept had been added twice"
     return f"{span}, as if it had been windowed" if 0 <= values.min() <= 1 and values.max() > SOFT_TISSUE_HU else None
 
 

@@ -42,6 +42,8 @@ def predict_masks(run: Run) -> None:
         run.listed_cases() if run.lists else find_cases(run.path("dataset_dir"), run.data_settings, dims, plan.channels)
     )
     _check_names(cases)
+    for note in (note for case in cases for note in case.notes):
+        logger.warning("%s", note)
     cases = _marked(cases, points, run.path("points")) if points else cases
     check_apart(cases, output)
     unfinished = warn_if_unfinished(Path(run["bundle_root"]))

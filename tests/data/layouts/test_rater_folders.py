@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from data.data_sets import areas_in, read_set, touch
-from files import save, square
+from files import FROZEN, infer, save, square
 from multirater.data.layouts.registry import find_cases
 from multirater.data.settings import DataSettings
 from multirater.errors import InputError
@@ -128,3 +128,9 @@ def test_scans_that_wait_for_labels_are_no_masks(tmp_path):
 def test_scans_in_a_folder_that_is_named_like_masks_are_not_dropped(tmp_path):
     write(tmp_path, ["images/left.png", "seg_2024/right.png"])
     assert votes(tmp_path) == {"images/left": {}, "seg_2024/right": {}}
+
+
+def test_prediction_names_the_files_that_it_leaves_out(tmp_path, caplog):
+    data = write(tmp_path / "data", ["images/1.png"], ["masks/1.png", "masks/other.png"])
+    infer(FROZEN / "format_1", data, tmp_path / "out")
+    assert "other.png" in caplog.text
