@@ -58,6 +58,17 @@ def test_thick_structures_are_shrunk_and_thin_ones_keep_their_voxels(plan_for):
     assert plan_for([box((600, 600), (230, 370), (60, 200))])[0]["augmentation"]["flip"] == [0]
 
 
+@pytest.mark.parametrize(("shifts", "flip"), [((3, 3, 2, 3, 3, 3), [0]), ((3, -3, 2, -3, 3, -2), None)])
+def test_mirroring_spares_a_raters_habit_of_direction(shifts, flip, tmp_path):
+    for case, shift in enumerate(shifts):
+        mask = box((96, 96), (40, 56), (40, 56))
+        image = mask + np.random.default_rng(case).random(mask.shape)
+        for name, array in {"image": image, "ann": mask, "bob": np.roll(mask, shift, axis=1)}.items():
+            save(tmp_path / f"data/case{case}/{name}.nii.gz", array)
+    augmentation = read(train(tmp_path / "data", tmp_path / "mine", **TINY) / "configs/train.json")["augmentation"]
+    assert (augmentation["flip"], augmentation["mirror"]) == (flip, flip is None)
+
+
 def test_thick_slices_are_pooled_late_and_a_small_volume_is_one_patch(plan_for):
     config, _ = plan_for([box((48, 48, 10), (10, 30), (10, 30), (3, 7))], np.diag([1, 1, 4.5, 1]))
     assert config["augmentation"]["patch"] == [48, 48, 10]

@@ -31,7 +31,7 @@ def _our_crop(scratch: Path) -> Work:
     cache.IN_MEMORY = 0
     example = _example(256, 256, 160)
     dataset = cache.ExampleCache([0], lambda _: example | {"label": example["label"][None]}, scratch)
-    return lambda: collate([crop_region(dataset[0], 88)])  # type: ignore[arg-type]
+    return lambda: collate([crop_region(dataset[0], 88)])
 
 
 def _monais_crop(scratch: Path) -> Work:
@@ -46,7 +46,7 @@ def _our_augmentation() -> Work:
 
 
 def _monais_augmentation() -> Work:
-    example = {key: torch.from_numpy(array).float() for key, array in _example(256, 256).items()}
+    example: dict[Any, Any] = {key: torch.from_numpy(array).float() for key, array in _example(256, 256).items()}
     affine = RandAffined(KEYS, (96, 96), 1.0, 0.35, translate_range=80, scale_range=0.2, cache_grid=True)
     return lambda: [affine(example) for _ in range(8)]
 

@@ -158,14 +158,18 @@ class Recipe:
         return Choice({"network_def#softmax": exclusive, "network_def#nested": nested}, f"the structures {kind}")
 
     def choose_mirroring(self) -> Choice:
-        """A structure that keeps to one side shows a standard orientation. Then at most left and right swap."""
+        """A structure that keeps to one side shows a standard orientation. Then at most left and right swap.
+
+        Mirroring would also erase a rater's habit of drawing further to one side.
+        """
         offsets = np.abs([shape.offsets for shape in self.shapes.values()] or np.ones((1, len(self.image))))
         is_centred = offsets.max(axis=0) < CENTRED
-        axes = np.flatnonzero(is_centred if is_centred.all() else is_centred[:1]).tolist()
+        leaning = {axis for shape in self.shapes.values() for axis in np.flatnonzero(shape.leans).tolist()}
+        free = np.flatnonzero(is_centred if is_centred.all() else is_centred[:1]).tolist()
+        axes = [axis for axis in free if axis not in leaning]
         values = {"augmentation#mirror": axes == [0, 1], "augmentation#flip": None if axes == [0, 1] else axes}
-        return Choice(
-            values, f"the structures keep to one side along {(~is_centred).sum()} of the {len(is_centred)} axes"
-        )
+        reason = f"the structures keep to one side along {(~is_centred).sum()} of the {len(is_centred)} axes"
+        return Choice(values, f"{reason}, and a rater along {len(leaning)}" if leaning else reason)
 
     def choose_variety(self, cases: int) -> Iterator[Choice]:
         """A few slices show a compact organ in few sizes and among few neighbours, so both are varied more."""

@@ -1,19 +1,23 @@
 """What the structures of a data set are like: their size, thickness, number and place."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import nibabel as nib
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, stats
 
 from ..data.fingerprints import CaseFingerprint
 from ..data.settings import Structures
 from ..data.structures import rater_masks
 from ..io.boxes import bounding_box
+from ..io.image import Image
 
 MOST_CASES = 32
+LEAN_LEVEL = 0.002  # of the test, which is made for each rater and axis
+LEAST_LEAN = 0.001  # of the image
 
 
 @dataclass(frozen=True)
@@ -26,52 +30,77 @@ class StructureShape:
         parts: how many connected parts it has.
         share: of the image's voxels.
         offsets: of its centre from the image's along the axes towards R, A and S, as shares of the image.
+        leans: by those axes, whether some rater steadily draws it further to one side than the others do.
     """
 
     thickness: float
     extent: float
     parts: float
     share: float
-    offsets: tuple[float, ...]
+    offsets: list[float]
+    leans: list[bool]
 
     @property
     def is_compact(self) -> bool:
         return self.extent < 10 * self.thickness
 
 
-def _measure(case: CaseFingerprint, mask: np.ndarray) -> StructureShape:
-    """From a ``(x, y, z)`` mask of the case's box."""
+def _axes(image: Image) -> list[int]:
+    """The image's axes, in the order R, A, S."""
+    towards = nib.io_orientation(np.eye(4) if image.affine is None else image.affine)[:, 0]
+    return [axis for axis in np.argsort(towards) if image.voxels.shape[1 + axis] > 1 or image.spatial_dims == 3]
+
+
+def _offsets(case: CaseFingerprint, mask: np.ndarray) -> np.ndarray:
+    """Of a mask's centre from the image's, along `_axes`, as shares of the image."""
     image = case.image
-    shape = np.array(image.voxels.shape[1:])
-    axes = [axis for axis in range(3) if shape[axis] > 1 or image.spatial_dims == 3]
-    faces = sum(np.count_nonzero(np.diff(mask, axis=k, prepend=False, append=False)) / image.spacing[k] for k in axes)
+    centre = np.add([side.start for side in case.box], ndimage.center_of_mass(mask))
+    signs = nib.io_orientation(np.eye(4) if image.affine is None else image.affine)[:, 1]
+    return (((centre + 0.5) / image.voxels.shape[1:] - 0.5) * signs)[_axes(image)]
+
+
+def _measure(case: CaseFingerprint, mask: np.ndarray) -> list[float]:
+    """Thickness, extent, parts and share, from a ``(x, y, z)`` mask of the case's box."""
+    spacing, axes = case.image.spacing, _axes(case.image)
+    faces = sum(np.count_nonzero(np.diff(mask, axis=k, prepend=False, append=False)) / spacing[k] for k in axes)
     parts, count = ndimage.label(mask, np.ones((3, 3, 3)))
     sizes = np.bincount(parts[mask])
     largest = bounding_box(parts == sizes.argmax())
-    centre = np.add([side.start for side in case.box], ndimage.center_of_mass(mask))
-    towards, signs = nib.io_orientation(np.eye(4) if image.affine is None else image.affine).T
-    offsets = ((centre + 0.5) / shape - 0.5) * signs
-    return StructureShape(
-        thickness=2 * sizes.sum() / faces,
-        extent=max((largest[axis].stop - largest[axis].start) * image.spacing[axis] for axis in axes),
-        parts=count,
-        share=sizes.sum() / shape.prod(),
-        offsets=tuple(offsets[axis] for axis in np.argsort(towards) if axis in axes),
-    )
+    extent = max((largest[axis].stop - largest[axis].start) * spacing[axis] for axis in axes)
+    return [2 * sizes.sum() / faces, extent, count, sizes.sum() / math.prod(case.image.voxels.shape[1:])]
 
 
-def _measures(cases: Sequence[CaseFingerprint], structures: Structures, name: str) -> Iterator[StructureShape]:
+def _is_steady(shifts: Sequence[np.ndarray]) -> np.ndarray:
+    """By axis, whether a rater's shifts from the others go one way, by a t-test."""
+    mean = np.abs(np.mean(shifts, axis=0))
+    critical = stats.t.isf(LEAN_LEVEL / 2, len(shifts) - 1)
+    return (mean > LEAST_LEAN) & (mean > critical * stats.sem(shifts, axis=0))
+
+
+def _shape(cases: Sequence[CaseFingerprint], structures: Structures, name: str) -> StructureShape | None:
+    measures, offsets = [], []
+    shifts = defaultdict(list)
     for case in cases:
-        masks = [mask for mask in rater_masks(case.labels, structures, name, case.box).values() if mask.any()]
-        if masks:
-            yield _measure(case, sorted(masks, key=np.count_nonzero)[len(masks) // 2])
+        masks = rater_masks(case.labels, structures, name, case.box)
+        centres = {rater: _offsets(case, mask) for rater, mask in masks.items() if mask.any()}
+        if not centres:
+            continue
+        middle = sorted(centres, key=lambda rater: np.count_nonzero(masks[rater]))[len(centres) // 2]
+        measures.append(_measure(case, masks[middle]))
+        offsets.append(centres[middle])
+        if len(centres) > 1:
+            mean = np.mean(list(centres.values()), axis=0)
+            for rater, centre in centres.items():
+                shifts[rater].append(centre - mean)
+    if not measures:
+        return None
+    steady = [_is_steady(own) for own in shifts.values() if len(own) > 2]
+    leans = np.any(steady, axis=0) if steady else np.zeros(len(offsets[0]), bool)
+    thickness, extent, parts, share = np.median(measures, axis=0).tolist()
+    return StructureShape(thickness, extent, parts, share, np.median(offsets, axis=0).tolist(), leans.tolist())
 
 
 def structure_shapes(cases: Sequence[CaseFingerprint], structures: Structures) -> dict[str, StructureShape]:
     """By structure, from the middle-sized mask of each of up to 32 cases. One that they do not show is left out."""
-    shapes = {}
-    for name in structures:
-        if measures := list(_measures(cases[:: math.ceil(len(cases) / MOST_CASES)], structures, name)):
-            columns = zip(*map(astuple, measures), strict=True)
-            shapes[name] = StructureShape(*(np.median(column, axis=0).tolist() for column in columns))
-    return shapes
+    sample = cases[:: math.ceil(len(cases) / MOST_CASES)]
+    return {name: shape for name in structures if (shape := _shape(sample, structures, name))}
