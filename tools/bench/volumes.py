@@ -13,6 +13,7 @@ from monai.inferers import sliding_window_inference
 from torch.nn import functional as F
 
 from multirater.io.formats import read_file
+from multirater.io.image import from_array
 from multirater.io.nifti import nifti_bytes
 from multirater.networks.bayesian import hold_draws
 from multirater.workflows.model import Model
@@ -35,7 +36,7 @@ def _write_ct(data: Path, path: Path, slices: int, thickness: float) -> None:
     for index in np.flatnonzero((heights >= 0) & (heights < len(planes) - 1)):
         below, share = int(heights[index]), heights[index] % 1
         volume[index] = planes[below] * (1 - share) + planes[below + 1] * share
-    path.write_bytes(nifti_bytes(volume.T, scan.affine @ np.diag([1, 1, step, 1])))
+    path.write_bytes(nifti_bytes(volume.T, from_array(volume.T, 3, scan.affine @ np.diag([1, 1, step, 1]))))
 
 
 def _plain_loop(path: Path, resampled: bool) -> Callable[[], Any]:
