@@ -1,6 +1,8 @@
 """A folder imports only from those before it, and an archive's copy of the package imports only itself."""
 
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -31,3 +33,8 @@ def test_imports_point_to_earlier_layers(layer):
     allowed = {"__version__", *LAYERS[: LAYERS.index(layer.removesuffix(".py")) + 1]}
     for path in [PACKAGE / layer] if layer.endswith(".py") else (PACKAGE / layer).rglob("*.py"):
         assert set(imported(path)) <= allowed, path
+
+
+def test_audit_and_fuse_start_without_torch():
+    code = "import sys, multirater.workflows.audit, multirater.workflows.fuse; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

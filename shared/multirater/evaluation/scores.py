@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..data.cases import Case
-from ..inference.prediction import Prediction
 from ..metrics.levels import LEVELS, level_table, q_score_from_table, qubiq_dice_from_table
 from ..metrics.overlap import BLOCK, Overlaps, intersections, level_set_intersections
+
+if TYPE_CHECKING:  # it imports torch
+    from ..inference.prediction import Prediction
 
 BINS = 10
 METRICS = ["qubiq_dice", "q_score", "ged", "diversity", "similarity", "hungarian_iou"]

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.optimize import linear_sum_assignment
 
 from ..errors import InputError
@@ -19,6 +18,8 @@ BLOCK = 2**16  # voxels per matrix product: float32 counts stay exact, and memor
 
 def intersections(*stacks: np.ndarray) -> np.ndarray:
     """How many voxels each pair shares, of the boolean masks in some ``(count, *spatial)`` stacks, taken in turn."""
+    import torch  # it takes a second, which audit and fuse need not pay
+
     flat = [stack.reshape(len(stack), stack[0].size) for stack in stacks]
     count = sum(map(len, flat))
     shared = np.zeros((count, count))

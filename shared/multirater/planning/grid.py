@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import nibabel as nib
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional as F
 
 from ..io.boxes import whole
 from ..io.image import Image, has_geometry
+
+if TYPE_CHECKING:  # figures need a grid's geometry, and not the second that importing torch takes
+    from torch import Tensor
 
 SLAB = 2**22  # voxels of a volume that are held as floats at once
 
@@ -37,6 +38,8 @@ def canonical_axes(image: Image) -> tuple[tuple[int, ...], tuple[float, ...] | N
 
 def _resized(planes: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Linear interpolation that averages where it shrinks, so that a finer scan looks like a coarser one."""
+    from torch.nn import functional as F
+
     return (
         planes if planes.shape[1:] == shape else F.interpolate(planes[None], shape, mode="bilinear", antialias=True)[0]
     )
@@ -104,6 +107,8 @@ class Grid:
 
     def to_working(self, stored: np.ndarray, scale: Callable[[Tensor], Tensor] = lambda values: values) -> Tensor:
         """Resample ``(count, *shape)`` values to float ``(count, *working)``, after ``scale`` has met each voxel."""
+        import torch
+
         view = self.view(stored)
         if len(self.working) == 2:
             return _resized(scale(torch.from_numpy(view.astype(np.float32, order="C"))), self.working)

@@ -49,6 +49,8 @@ def _start_worker(function: Callable[[Any], Any], items: Sequence[Any]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # it would hang in the thread pool that it inherited
+    else:
+        os.environ["OMP_NUM_THREADS"] = "1"  # torch reads it if the job imports it
 
 
 def _work(part: slice) -> list[Any]:
