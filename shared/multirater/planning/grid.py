@@ -28,10 +28,16 @@ def _orientation(affine: np.ndarray | None, facing: str = "RAS") -> tuple[list[i
     return np.argsort(towards).tolist(), np.flatnonzero(sense < 0).tolist()
 
 
+def canonical_order(image: Image) -> list[int]:
+    """An image's axes in the order of R, A and S, less a 2D image's flat one."""
+    shape = image.voxels.shape[1:]
+    return [axis for axis in _orientation(image.affine)[0] if shape[axis] > 1 or image.spatial_dims == 3]
+
+
 def canonical_axes(image: Image) -> tuple[tuple[int, ...], tuple[float, ...] | None]:
     """An image's shape and spacing with its axes towards R, A and S, less a 2D image's flat one."""
     shape = image.voxels.shape[1:]
-    axes = [axis for axis in _orientation(image.affine)[0] if shape[axis] > 1 or image.spatial_dims == 3]
+    axes = canonical_order(image)
     spacing = None if image.affine is None else tuple(nib.affines.voxel_sizes(image.affine)[axes].tolist())
     return tuple(shape[axis] for axis in axes), spacing
 

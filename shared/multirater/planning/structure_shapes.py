@@ -13,7 +13,7 @@ from ..data.fingerprints import CaseFingerprint
 from ..data.settings import Structures
 from ..data.structures import rater_masks
 from ..io.boxes import bounding_box
-from ..io.image import Image
+from .grid import canonical_order
 
 MOST_CASES = 32
 LEAN_LEVEL = 0.002  # of the test, which is made for each rater and axis
@@ -45,23 +45,17 @@ class StructureShape:
         return self.extent < 10 * self.thickness
 
 
-def _axes(image: Image) -> list[int]:
-    """The image's axes, in the order R, A, S."""
-    towards = nib.io_orientation(np.eye(4) if image.affine is None else image.affine)[:, 0]
-    return [axis for axis in np.argsort(towards) if image.voxels.shape[1 + axis] > 1 or image.spatial_dims == 3]
-
-
 def _offsets(case: CaseFingerprint, mask: np.ndarray) -> np.ndarray:
-    """Of a mask's centre from the image's, along `_axes`, as shares of the image."""
+    """Of a mask's centre from the image's, along `canonical_order`, as shares of the image."""
     image = case.image
     centre = np.add([side.start for side in case.box], ndimage.center_of_mass(mask))
     signs = nib.io_orientation(np.eye(4) if image.affine is None else image.affine)[:, 1]
-    return (((centre + 0.5) / image.voxels.shape[1:] - 0.5) * signs)[_axes(image)]
+    return (((centre + 0.5) / image.voxels.shape[1:] - 0.5) * signs)[canonical_order(image)]
 
 
 def _measure(case: CaseFingerprint, mask: np.ndarray) -> list[float]:
     """Thickness, extent, parts and share, from a ``(x, y, z)`` mask of the case's box."""
-    spacing, axes = case.image.spacing, _axes(case.image)
+    spacing, axes = case.image.spacing, canonical_order(case.image)
     faces = sum(np.count_nonzero(np.diff(mask, axis=k, prepend=False, append=False)) / spacing[k] for k in axes)
     parts, count = ndimage.label(mask, np.ones((3, 3, 3)))
     sizes = np.bincount(parts[mask])
