@@ -10,6 +10,7 @@ DATA = {
     "no_label": "a table's marks for no label, such as \"['-1', 'NA']\"",
     "rater_columns": "the columns of a wide table that are raters, such as ann,bob",
     "layout": "such as case_folders, rater_folders, nnunet or images (no masks); default: detected",
+    "reference": "the rater who is the gold standard; the others are measured against them",
 }
 RUN = {
     "config_file": "a YAML or JSON overlay, or a list of them",

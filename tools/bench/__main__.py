@@ -27,7 +27,7 @@ def main() -> None:
             rows = list(GROUPS[name](data_folder(), Path(scratch)))
         columns = 5 if any(own[2] for own in rows) else 2
         headings = ["Work", "Time, peak memory", "Baseline", "Its time, peak memory", "Speed-up"]
-        write_table("speed.md", name, markdown(headings[:columns], (own[:columns] for own in rows)))
+        write_table(name, markdown(headings[:columns], (own[:columns] for own in rows)))
 
 
 if __name__ == "__main__":

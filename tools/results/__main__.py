@@ -45,7 +45,7 @@ def main() -> None:
     keep_freed_memory()
     for experiment in arguments.only:
         for name, table in MAKERS[experiment](data_folder(), arguments.runs.resolve(), arguments.jobs).items():
-            write_table("results.md", name, table)
+            write_table(name, table)
 
 
 if __name__ == "__main__":

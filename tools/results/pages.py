@@ -23,10 +23,11 @@ def markdown(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows])
 
 
-def write_table(page: str, name: str, table: str) -> None:
-    """Replace what lies between ``<!-- name -->`` and the next ``<!-- end -->``."""
-    path, between = BUNDLES.parent / "docs" / page, f"(?s)(<!-- {name} -->\n).*?(?=<!-- end -->)"
-    text, count = re.subn(between, lambda at: f"{at[1]}\n{table}\n\n", path.read_text(encoding="utf-8"))
-    if count != 1:
-        raise InputError(f"{path}: expected one place for the table {name}, found {count}")
-    path.write_text(text, encoding="utf-8")
+def write_table(name: str, table: str) -> None:
+    """Replace what lies between ``<!-- name -->`` and the next ``<!-- end -->``, on whichever page has that place."""
+    texts = {path: path.read_text(encoding="utf-8") for path in (BUNDLES.parent / "docs").rglob("*.md")}
+    pages = [path for path, text in texts.items() if f"<!-- {name} -->" in text]
+    if len(pages) != 1:
+        raise InputError(f"{len(pages)} pages have a place for the table {name}. Give it one.")
+    between = f"(?s)(<!-- {name} -->\n).*?(?=<!-- end -->)"
+    pages[0].write_text(re.sub(between, lambda at: f"{at[1]}\n{table}\n\n", texts[pages[0]]), encoding="utf-8")

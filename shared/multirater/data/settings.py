@@ -51,6 +51,7 @@ class DataSettings:
         no_label: the marks in a table that stand for no label, beside an empty cell and NA among numbers.
         rater_columns: the columns of a wide table that are raters.
         layout: the only layout that a folder is read in.
+        reference: the rater who is the gold standard.
     """
 
     structures: Structures | None = None
@@ -62,6 +63,7 @@ class DataSettings:
     no_label: Sequence[str] | None = None
     rater_columns: Sequence[str] | None = None
     layout: str | None = None
+    reference: str | None = None
 
     def __post_init__(self) -> None:
         for name, choices in {"raters": ("named", "anonymous"), "background": ("black", "white")}.items():
@@ -72,5 +74,6 @@ class DataSettings:
     def from_values(cls, values: Mapping[str, Any]) -> DataSettings:
         """From those of some settings that are about the data, as typed on a command line or in a config."""
         readers: dict[str, Any] = {"structures": _structures, "no_label": _texts, "rater_columns": _texts}
+        readers["reference"] = str
         given = {field.name: values[field.name] for field in fields(cls) if values.get(field.name) is not None}
         return cls(**{name: readers[name](value) if name in readers else value for name, value in given.items()})

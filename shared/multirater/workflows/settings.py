@@ -30,6 +30,7 @@ USER_TEXT = (
     "priors",
     "no_label",
     "rater_columns",
+    "reference",
 )  # kept out of the config, where $ and @ are code
 COMMON: dict[str, Any] = asdict(DataSettings()) | {"backend": None, "timeout_minutes": 60}  # every run takes these
 
