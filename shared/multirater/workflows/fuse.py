@@ -14,23 +14,19 @@ from ..data.mask_set import read_mask_set
 from ..data.settings import DataSettings, Structures
 from ..data.structures import rater_masks
 from ..errors import InputError, raise_faults
-from ..fusion.em import dawid_skene, normalised
 from ..fusion.masks import fit, most_probable
 from ..fusion.patterns import Patterns
-from ..fusion.pooled import pooled_fusion
 from ..io.nifti import nifti_bytes
-from ..io.tables import csv_bytes
-from ..reports.accuracy import predictions_csv
 from ..system.files import exclusive, file_name
 from ..system.outputs import OutputFolder
 from ..system.workers import each_result
+from .fuse_labels import fuse_labels
 
 logger = logging.getLogger(__name__)
 
 Files = dict[str, bytes]
 
 MASK_METHODS = ("staple", "vote", "mean")
-TABLE_METHODS = {"pooled": pooled_fusion, "dawid-skene": dawid_skene, "vote": None, "mean": None}
 
 
 def _fused(maps: list[np.ndarray], classes: int, case: CaseFingerprint, method: str) -> tuple[Patterns, np.ndarray]:
@@ -96,27 +92,6 @@ def _fuse_masks(listing: Sequence[Case], output: OutputFolder, method: str, sett
     return len(sound)
 
 
-def _fuse_table(table: LabelSet, output: OutputFolder, method: str) -> int:
-    if method not in TABLE_METHODS:
-        raise InputError(f"--method {method} is for masks. For a table, choose one of {', '.join(TABLE_METHODS)}.")
-    table, faults = table.checked()
-    raise_faults(faults)
-    for note in table.notes():
-        logger.warning("%s", note)
-    table = table.labelled()
-    model = TABLE_METHODS[method]
-    probabilities = model(table.votes).posterior if model else normalised(table.votes.counts)
-    names = [case.name for case in table.cases]
-    labels = [table.classes[best] for best in probabilities.argmax(axis=1)]
-    files = {
-        "probabilities.csv": predictions_csv(names, table.classes, probabilities.round(9)),
-        "labels.csv": csv_bytes(["image", "label"], zip(names, labels, strict=True)),
-    }
-    with exclusive(output.path):
-        output.publish(files)
-    return len(names)
-
-
 def fuse(
     dataset: Path, output: Path, settings: DataSettings, method: str | None = None, overwrite: bool = False
 ) -> int:
@@ -124,5 +99,5 @@ def fuse(
     data = find_data(dataset, settings)
     folder = OutputFolder(output, "fuse", overwrite, [dataset])
     if isinstance(data, LabelSet):
-        return _fuse_table(data, folder, method or "pooled")
+        return fuse_labels(data, folder, method)
     return _fuse_masks(data, folder, method or "staple", settings)
