@@ -15,8 +15,10 @@ from multirater.data.mask_set import read_mask_set
 from multirater.data.settings import DataSettings
 from multirater.errors import InputError
 from multirater.evaluation import scores
+from multirater.evaluation.estimates import Estimate
 from multirater.evaluation.saved import SavedPredictions, find_saved
-from multirater.evaluation.scores import METRICS, Estimate
+from multirater.evaluation.scores import METRICS
+from multirater.io.image import from_array
 
 RATERS = np.array([square(3, 9), square(4, 11), square(0, 0)])
 LABELS = square(2, 12) + square(4, 7)
@@ -41,8 +43,8 @@ def test_saved_outputs_score_as_the_evaluation(bundle, request, tmp_path):
     bundle = bundle or request.getfixturevalue("trained")
     expected = evaluate(bundle, data.parent, tmp_path / "evaluated", draws=9)
     figures = score(infer(bundle, data, tmp_path / "maps", draws=9), data.parent, tmp_path / "scored")
-    for key in (*METRICS, "intervals", "calibration", "samples"):
-        assert figures[key] == expected[key]
+    for key in figures.keys() - scores.USES.keys():
+        assert figures[key] == expected[key], key
 
 
 @pytest.mark.parametrize("count", [1, 3, 40])
@@ -236,7 +238,8 @@ def test_counted_level_sets_score_as_the_masks_themselves(samples):
     raters = rng.random((3, 300, 250)) < 0.4
     estimate = Estimate.from_probability((rng.integers(-20, 221, (300, 250)) / 200).clip(0, 1), samples)
     masks = estimate.probability >= (np.arange(samples, dtype=np.float32)[:, None, None] + 0.5) / samples
-    result = scores.score(Case("x", {}), "lesion", estimate, dict(zip("abc", raters, strict=True)))
+    image = from_array(estimate.probability, 2)
+    result = scores.score(Case("x", {}), "lesion", estimate, dict(zip("abc", raters, strict=True)), image)
     overlaps = metrics.Overlaps.between(masks, raters)
     expected = [metric(estimate.probability, raters) for metric in (metrics.qubiq_dice, metrics.q_score)]
     assert list(result.metrics.values()) == expected + [getattr(overlaps, name) for name in METRICS[2:]]

@@ -26,12 +26,13 @@ from ..io.image import Image
 from ..io.names import squeezed_name
 from ..metrics.arrays import as_probabilities
 from ..system.files import case_folder, file_name
-from .scores import Estimate, uncertain_voxels, weighted_vote
+from .estimates import Estimate, weighted_vote
 
 logger = logging.getLogger(__name__)
 
 PROBABILITY = "probability.nii.gz"
 SUMMARY = "summary.json"
+TRUTH = "truth.nii.gz"
 MOST_LABELS = 8  # that no rater used; a PNG or TIFF image with more grey levels shows probabilities
 BACKGROUND_PROBES = 5  # predictions that decide which channel is the background
 CLEAR = 0.9  # of the voxels that should be background
@@ -109,14 +110,21 @@ def _from_our_folder(folder: Path, image: Image, samples: int) -> Estimate:
     with reading(folder):
         summary = json.loads((folder / SUMMARY).read_bytes())
         packed = np.load(folder / "sample_bits.npz")["bits"]
-    if packed.shape[1] != len(uncertain_voxels(probability)):
-        raise InputError(f"{folder} has sample_bits.npz and {PROBABILITY} of different runs. Run the inference again.")
     masks = {name: partial(_map, folder / file_name(f"{name}.nii.gz"), image) for name in summary["hypotheses"]}
-    vote = weighted_vote(summary["weights"], (read() for read in masks.values()))
-    bits = np.unpackbits(packed, axis=0, count=summary["samples"]).view(bool)
-    maps = {name: partial(_map, folder / f"{name}.nii.gz", image) for name in ("disagreement", "epistemic")}
-    raters = {name.removeprefix("rater_"): read for name, read in masks.items() if name.startswith("rater_")}
-    return Estimate(probability, vote, bits, maps, raters, postprocessed=_map(folder / "consensus.nii.gz", image) > 0)
+    estimate = Estimate(
+        probability,
+        weighted_vote(summary["weights"], (read() for read in masks.values())),
+        summary["samples"],
+        packed,
+        maps={name: partial(_map, folder / f"{name}.nii.gz", image) for name in ("disagreement", "epistemic")},
+        rater_masks={name.removeprefix("rater_"): read for name, read in masks.items() if name.startswith("rater_")},
+        postprocessed=_map(folder / "consensus.nii.gz", image) > 0,
+        assessment=summary,
+        truth=_map(folder / TRUTH, image) > 0 if (folder / TRUTH).exists() else None,
+    )
+    if packed.shape[1] != len(estimate.varied):
+        raise InputError(f"{folder} has sample_bits.npz and {PROBABILITY} of different runs. Run the inference again.")
+    return estimate
 
 
 def _whole_values(maps: np.ndarray) -> set[int] | None:

@@ -52,6 +52,12 @@ def distances_from(shared: np.ndarray) -> np.ndarray:
     return np.divide(union - shared, union, out=np.zeros_like(union), where=union > 0)
 
 
+def dice_from_intersections(shared: np.ndarray) -> np.ndarray:
+    """The Dice of all pairs, from their `intersections`."""
+    total = shared.diagonal()[:, None] + shared.diagonal()
+    return np.divide(2 * shared, total, out=np.ones_like(total), where=total > 0)
+
+
 @dataclass(frozen=True, eq=False)
 class Overlaps:
     """The distances of one case, measured once, and the metrics that read them.

@@ -42,7 +42,7 @@ def _examples(worst_first: pd.DataFrame, view_of: Callable[[str, str], CaseView]
         view = replace(view, title=f"{view.title}: GED {row['ged']:.3f}, {place}")
         if not cases:
             attention = attention_figures(view)
-        if len(view.estimate.bits) > 1 and len(samples) < 2:
+        if view.estimate.samples > 1 and len(samples) < 2:
             samples.append(samples_figure(view))
         cases.append(case_figure(view, named))
     return [cases, samples, attention]
@@ -54,17 +54,19 @@ def evaluation_files(
     view_of: Callable[[str, str], CaseView],
     named: bool,
     seen: Mapping[str, str | None] | None = None,
+    extra: Sequence[Section] = (),
 ) -> dict[str, bytes]:
     """The table of cases, their figures, the page and the metrics.
 
     Args:
         view_of: what to draw of a case's structure. It is called for a few cases only.
         seen: by case, the split in which training saw its image, if that is known.
+        extra: more sections, which come before the tables of all metrics and cases.
     """
     if not scores:
         raise InputError("No mask shows a structure that was predicted. Say which does with --structures.")
     table = case_table(scores, seen or {})
-    summary = summarise(scores, table) | dict(setup)
+    summary = summarise(scores, table, named) | dict(setup)
     worst_first = table.sort_values("ged", ascending=False, kind="stable")
     cases, samples, attention = _examples(worst_first, view_of, named)
     calibration = summary["calibration"]
@@ -91,10 +93,11 @@ def evaluation_files(
         Section("Attention", "How much of the encoder's features each decoder lets through at each level.", attention),
         Section(
             "Calibration",
-            f"Where the probability is above 0, it is off from the raters' vote by {calibration['error'] or 0:.3f} on "
+            f"Around the masks, the probability is off from the raters' vote by {calibration['error'] or 0:.3f} on "
             "average. The dotted line is a perfect match.",
             [chart] if calibration["voxels"] else [],
         ),
+        *extra,
         Section("All metrics", "Means over cases, with 95% intervals from resampling whole patients.", tables),
         Section("All cases", "Worst first.", [Table(list(table), worst_first.astype(object).to_numpy().tolist())]),
     ]

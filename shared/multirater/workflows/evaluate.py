@@ -16,7 +16,7 @@ from ..data.settings import Structures
 from ..data.splits import select_split, split_named
 from ..data.structures import raters_of, structure_names
 from ..errors import InputError, listed, raise_faults
-from ..evaluation.scores import Estimate
+from ..evaluation.estimates import Estimate
 from ..inference.attention import attention_planes
 from ..networks.omba_unet import OMBAUNet
 from ..planning.plan import Plan

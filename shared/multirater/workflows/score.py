@@ -60,7 +60,7 @@ def _score_masks(
         for structure in data.structures:
             if raters := structure_masks(case.labels, data.structures, structure, case.image.shape):
                 estimate = estimates(structure)
-                results.append((score_structure(case.case, structure, estimate, raters), len(estimate.bits)))
+                results.append((score_structure(case.case, structure, estimate, raters, case.image), estimate.samples))
         return results
 
     def view_of(name: str, structure: str) -> CaseView:
