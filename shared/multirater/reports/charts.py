@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..io.colours import COLOURS
-from .drawing import literal, new_figure, png
+from .drawing import literal, new_figure, rendered
 from .page import Figure
 
 MOST_NAMES = 40
@@ -21,11 +21,11 @@ def calibration_chart(curve: dict[str, Any], meaning: str) -> Figure:
     axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
     axes.plot(curve["predicted"], curve["voted"], color=COLOURS[-1], marker="o")
     axes.set(xlabel="Predicted probability", ylabel=meaning, aspect=1)
-    return Figure(png(figure), f"{meaning} against the predicted probability")
+    return rendered(figure, f"{meaning} against the predicted probability", "calibration")
 
 
 def _heat_map(axes: Any, values: np.ndarray, names: Sequence[str], low: float, annotate: bool) -> Any:
-    heat_map = axes.imshow(np.ma.masked_invalid(values), cmap="cividis", vmin=low, vmax=1)
+    heat_map = axes.imshow(np.ma.masked_invalid(values), cmap="cividis", vmin=low, vmax=1, interpolation="none")
     labels = [literal(name, 14) for name in names] if len(names) <= MOST_NAMES else []
     horizontal = max(map(len, labels), default=0) <= 2 and len(labels) <= 20
     axes.set_xticks(range(len(labels)), labels, fontsize=8, rotation=0 if horizontal else 90)
@@ -46,7 +46,7 @@ def agreement_chart(matrix: np.ndarray, raters: Sequence[str], title: str) -> Fi
     low = min(math.floor(np.nanmin(matrix, initial=1) * 10) / 10, 0.9)
     figure.colorbar(_heat_map(axes, matrix, raters, low, len(raters) <= 12), shrink=0.7)
     axes.set_title(literal(title, 50), fontsize=10)
-    return Figure(png(figure), title)
+    return rendered(figure, title)
 
 
 def confusion_chart(
@@ -66,7 +66,7 @@ def confusion_chart(
     figure.supxlabel(xlabel, fontsize=10)
     figure.supylabel("True class", fontsize=10)
     figure.colorbar(heat_map, ax=grid, shrink=0.8 / rows)
-    return Figure(png(figure), "Confusion matrices of " + ", ".join(titles))
+    return rendered(figure, "Confusion matrices of " + ", ".join(titles), "confusion")
 
 
 def skill_chart(skills: np.ndarray, raters: Sequence[str]) -> Figure:
@@ -78,4 +78,4 @@ def skill_chart(skills: np.ndarray, raters: Sequence[str]) -> Figure:
     labels = [literal(rater, 14) for rater in raters] if len(raters) <= 2 * MOST_NAMES else []
     axes.set_xticks(range(len(labels)), labels, fontsize=8, rotation=90)
     axes.set(ylabel="Skill", ylim=(-0.03, 1.03), xlim=(-0.7, len(raters) - 0.3))
-    return Figure(png(figure), "Each annotator's skill with its interval")
+    return rendered(figure, "Each annotator's skill with its interval", "skill")

@@ -11,9 +11,9 @@ from ..evaluation.scores import Estimate
 from ..io.colours import COLOURS
 from ..io.image import Image
 from ..metrics import error_map, gamma_map
-from .drawing import literal, new_figure, png
+from .drawing import literal, new_figure, rendered
 from .page import Figure
-from .planes import Plane, display_array, planes
+from .planes import Plane, display_array, grey_window, planes
 
 WIDTH = 11.8
 MAPS = {"probability": ("cividis", 1.0), "disagreement": ("magma", 0.25), "epistemic": ("magma", 0.0)}  # 0: autoscale
@@ -64,12 +64,8 @@ def _axes_grid(shapes: Sequence[float], columns: int, title: str, width: float =
 def _show_image(axes: Any, view: CaseView, plane: Plane) -> None:
     values = np.nan_to_num(plane.sample(view.image.voxels[0].reshape(view.image.shape)).astype(float))
     inside = values[np.any([plane.sample(mask) for mask in view.raters.values()], axis=0)]
-    low, high = np.percentile(values, [1, 99.5])
-    if inside.size > 0.02 * values.size:  # air and bone would leave soft tissue one flat grey
-        middle = np.median(inside)
-        spread = 4 * np.ptp(np.percentile(inside, [5, 95])) + (high - low) / 20
-        low, high = max(low, middle - spread), min(high, middle + spread)
-    axes.imshow(values, cmap="gray", vmin=low, vmax=max(high, low + 1e-9), aspect=plane.aspect)
+    low, high = grey_window(values, inside)
+    axes.imshow(values, cmap="gray", vmin=low, vmax=high, aspect=plane.aspect, interpolation="none")
     for side, place in zip(plane.sides, [(0.02, 0.5), (0.5, 0.93)], strict=False):
         axes.text(*place, side, color="white", fontsize=9, transform=axes.transAxes, bbox=SIDE_LABEL_BOX)
 
@@ -84,7 +80,7 @@ def _contour(axes: Any, mask: np.ndarray, color: str, linestyle: str = "solid", 
 
 
 def _heat_map(axes: Any, values: np.ndarray, colours: str, top: float, aspect: float, colorbar: bool) -> None:
-    drawn = axes.imshow(values, cmap=colours, vmin=0, vmax=top, aspect=aspect)
+    drawn = axes.imshow(values, cmap=colours, vmin=0, vmax=top, aspect=aspect, interpolation="none")
     if colorbar:
         cell = axes.get_position(original=True)
         height = axes.figure.get_figheight()
@@ -134,7 +130,7 @@ def case_figure(view: CaseView, named: bool) -> Figure:
         figure.legend(
             lines, labels, loc="lower left", ncols=4, frameon=False, fontsize=9, columnspacing=0.8, handlelength=1.2
         )
-    return Figure(png(figure), f"{view.title}: the raters' masks beside the consensus and the maps")
+    return rendered(figure, f"{view.title}: the raters' masks beside the consensus and the maps", "case")
 
 
 def samples_figure(view: CaseView) -> Figure:
@@ -152,7 +148,7 @@ def samples_figure(view: CaseView) -> Figure:
     for axes, (name, values, top) in zip(row[-2:], maps, strict=True):
         _heat_map(axes, values, "magma", top, plane.aspect, colorbar=True)
         axes.set_title(name, fontsize=9)
-    return Figure(png(figure), f"{view.title}: samples, error map and gamma map")
+    return rendered(figure, f"{view.title}: samples, error map and gamma map", "samples")
 
 
 def attention_figures(view: CaseView) -> list[Figure]:
@@ -164,11 +160,11 @@ def attention_figures(view: CaseView) -> list[Figure]:
     figure, grid = _axes_grid([1.0] * rows, columns, view.title, width=1.9 * columns)
     names = list(view.estimate.rater_masks) or [f"Decoder {number}" for number in range(1, rows + 1)]
     for row, name, (image, *gates) in zip(grid, names, decoders, strict=False):
-        row[0].imshow(display_array(image, view.image), cmap="gray")
+        row[0].imshow(display_array(image, view.image), cmap="gray", interpolation="none")
         row[0].set_ylabel(literal(name, 18))
         for axes, gate in zip(row[1:], gates, strict=True):
             _heat_map(axes, display_array(gate, view.image), "cividis", 1.0, 1.0, colorbar=row[0] is grid[-1, 0])
     scales = [f"1/{2**level} scale" for level in range(columns - 2, 0, -1)]
     for axes, title in zip(grid[0], ["Input", *scales, "Full scale"], strict=True):
         axes.set_title(title, fontsize=10)
-    return [Figure(png(figure), f"{view.title}: attention per decoder and level")]
+    return [rendered(figure, f"{view.title}: attention per decoder and level", "attention")]

@@ -18,6 +18,7 @@ class Findings:
         faults: what would stop training.
         notes: what is allowed, and may still be a mistake.
         summary: the content of ``audit.json``.
+        sentences, methods: the page's opening findings, and its paragraph on definitions and settings.
     """
 
     lead: str
@@ -27,6 +28,8 @@ class Findings:
     sections: list[Section] = field(default_factory=list)
     summary: dict[str, Any] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
+    sentences: list[str] = field(default_factory=list)
+    methods: str = ""
 
 
 def cluster_members(groups: np.ndarray, raters: Sequence[str]) -> list[list[str]]:

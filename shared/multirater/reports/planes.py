@@ -36,6 +36,17 @@ def display_array(array: np.ndarray, image: Image) -> np.ndarray:
     return array.T[::-1, ::-1] if has_geometry(image.affine) else array.T
 
 
+def grey_window(values: np.ndarray, inside: np.ndarray) -> tuple[float, float]:
+    """The intensities to show as black and white, given those of a region and of the masks in it."""
+    low, high = np.percentile(values, [1, 99.5])
+    if inside.size > 0.02 * values.size:  # air and bone would leave soft tissue one flat grey
+        middle = np.median(inside)
+        spread = 4 * np.ptp(np.percentile(inside, [5, 95])) + (high - low) / 20
+        low = max(low, middle - spread)
+        high = min(high, middle + spread)
+    return low, max(high, low + 1e-9)
+
+
 def planes(image: Image, foreground: np.ndarray, dispute: np.ndarray) -> tuple[list[Plane], list[int]]:
     """One plane of a 2D image or three of a volume, around the foreground, and the canonical voxel where they meet."""
     grid = Grid.from_image(image)

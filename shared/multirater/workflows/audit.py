@@ -26,7 +26,8 @@ def audit(dataset: Path, output: Path, settings: DataSettings, overwrite: bool =
     problems = Section("Problems", text, [Table(["kind", "problem"], rows)] if rows else [])
     meaning = f"Things to fix before training. There are {len(findings.notes)} note(s)."
     headlines = [Headline("Faults", len(findings.faults), meaning), *findings.headlines]
-    files = report_files("Audit", findings.lead, headlines, [problems, *findings.sections])
+    sections = [problems, *findings.sections]
+    files = report_files("Audit", findings.lead, headlines, sections, (), findings.sentences, findings.methods)
     summary = {key: None if value != value else value for key, value in findings.summary.items()}
     files = {**findings.files, "problems.csv": csv_bytes(["kind", "problem"], rows), **files}
     files["audit.json"] = json_bytes(summary | {"faults": findings.faults, "notes": findings.notes})
