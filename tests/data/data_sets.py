@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 
 from files import save
-from multirater.data.layouts.registry import find_cases
+from multirater.data.layouts.registry import find_data
 from multirater.data.mask_set import read_mask_set
 from multirater.data.settings import DataSettings
 from multirater.data.structures import structure_masks
@@ -39,7 +39,8 @@ def write_slicer(path, labels, names):
 
 
 def read_set(source, known=None, channel_names=None, **settings):
-    return read_mask_set(find_cases(source), DataSettings.from_values(settings), None, channel_names, known)
+    values = DataSettings.from_values(settings)
+    return read_mask_set(find_data(source, values), values, None, channel_names, known)
 
 
 def masks_in(source, **settings):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,7 @@ class Case:
 
     Attributes:
         name: unique in its data set; outputs go in a folder of this name.
-        images: by channel name, a file or a folder of slices.
+        images: by channel name, a file or a folder of slices. Empty if the data set is masks alone.
         patient: the case's own name if the data does not say.
         split: ``train``, ``val``, ``test``, or None if the data does not say.
         anonymous: in this layout, a rater's name is not one person.
@@ -60,5 +61,5 @@ class Case:
 
     @property
     def path(self) -> Path:
-        """The first channel's file."""
-        return next(iter(self.images.values()))
+        """The first channel's file or, with no image, the first mask."""
+        return next(chain(self.images.values(), filter(None, (annotation.mask for annotation in self.annotations))))

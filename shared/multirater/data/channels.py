@@ -33,7 +33,8 @@ def by_channel(paths: Sequence[Path]) -> dict[str, Path]:
 
 def usual_channel_names(cases: Sequence[Case]) -> tuple[str, ...] | None:
     """A data set's channels. None if the names change from case to case, and so name the cases."""
-    if 2 * max(Counter(name for case in cases for name in case.images).values()) <= len(cases):
+    cases = [case for case in cases if case.images]
+    if not cases or 2 * max(Counter(name for case in cases for name in case.images).values()) <= len(cases):
         return None
     return Counter(tuple(case.images) for case in cases).most_common(1)[0][0]
 

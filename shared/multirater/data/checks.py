@@ -13,7 +13,7 @@ from .channels import usual_channel_count
 from .fingerprints import CaseFingerprint
 from .settings import Structures
 from .slice_gaps import gap_axis
-from .splits import linked, split_faults, split_of
+from .splits import PATIENT, linked, split_faults, split_of
 from .structures import annotates, raters_of
 
 SAME_PLACE = 0.3  # the intersection over union of two masks' boxes
@@ -49,6 +49,14 @@ def _unknown_folders(cases: Sequence[Case]) -> Iterator[InputError]:
         )
 
 
+def _called_patients(cases: Sequence[Case]) -> Iterator[tuple[str, Case]]:
+    """Cases such as ``train/patient01`` whose patient is not stated, each with its name less the split."""
+    for case in (case for case in cases if case.patient == case.name):
+        *folders, last = case.name.split("/")
+        if PATIENT.fullmatch(last):
+            yield "/".join([*(folder for folder in folders if not split_of([folder])), last.lower()]), case
+
+
 def listing_faults(cases: Sequence[Case]) -> Iterator[InputError]:
     """What is wrong before any file is read: repeated names and masks, and patients in two splits."""
     annotations = {annotation for case in cases for annotation in case.annotations}
@@ -56,6 +64,8 @@ def listing_faults(cases: Sequence[Case]) -> Iterator[InputError]:
     yield from spelling_faults("label", filter(None, {a.label for a in annotations} | {case.truth for case in cases}))
     yield from spelling_faults("patient", (case.patient for case in cases if case.patient != case.name))
     yield from split_faults("Patient {}", ((case.patient, case) for case in cases), "Keep each patient in one.")
+    advice = "Keep each patient in one or, if these are two people, rename one."
+    yield from split_faults("Patient {}", _called_patients(cases), advice)
     yield from _unknown_folders(cases)
     named: dict[str, Case] = {}
     for case in cases:
@@ -106,6 +116,7 @@ def link_patients(
 
 def image_faults(cases: Sequence[CaseFingerprint], assume_hounsfield: bool) -> Iterator[tuple[str, InputError]]:
     """By case name: other channels than the rest have, and a CT among CTs that is not in Hounsfield units."""
+    cases = [case for case in cases if case.case.images]
     counts = [len(case.channels) for case in cases]
     usual = usual_channel_count(counts or [1])
     cts = Counter(k for case in cases for k, channel in enumerate(case.channels) if channel.is_ct)

@@ -2,17 +2,18 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..errors import InputError, attempt
 from ..io.boxes import Box, enclosing, sizes
-from ..io.formats import read_file, read_image, segment_reader
+from ..io.formats import format_of, read_file, read_image, segment_reader
 from ..io.image import Image
-from .cases import Case
+from ..io.segment_grids import grid_around
+from .cases import Annotation, Case
 from .channels import match_channels
 from .hounsfield import hounsfield_fault, looks_like_ct, sample_voxels
 from .masks import LabelMap, read_mask
@@ -41,7 +42,7 @@ class CaseFingerprint:
     """A case with its masks read, and facts about its image. The voxels themselves are not kept.
 
     Attributes:
-        image: blank, on the case's grid.
+        image: blank, on the case's grid, which for masks alone is theirs. Those have no hash and no channels.
         image_hash: `Image.content_hash`; empty for an image of one value, which is a copy of nothing.
         patient_id: as a DICOM header states it.
         faults: of the masks that could not be read.
@@ -67,12 +68,15 @@ def check_finite(image: Image) -> None:
         raise InputError(f"{image.source} holds only NaN or infinity. Replace it.")
 
 
-def identify(image: Image) -> tuple[str, str | None]:
-    """An image's hash and its DICOM patient. Where an anonymiser gave everybody one ID, the study stands for it."""
+def _patient_id(image: Image) -> str | None:
     header = image.headers[0] if image.format == "dicom" else {}
     patient = str(header.get("PatientID") or "")
-    image_hash = image.content_hash() if image.voxels.min() != image.voxels.max() else ""
-    return image_hash, (header.get("StudyInstanceUID") if NO_ONE.fullmatch(patient) else patient) or None
+    return (header.get("StudyInstanceUID") if NO_ONE.fullmatch(patient) else patient) or None
+
+
+def identify(image: Image) -> tuple[str, str | None]:
+    """An image's hash and its DICOM patient. Where an anonymiser gave everybody one ID, the study stands for it."""
+    return image.content_hash() if image.voxels.min() != image.voxels.max() else "", _patient_id(image)
 
 
 def _channel(image: Image, index: int, labels: Sequence[LabelMap]) -> ChannelFingerprint:
@@ -91,23 +95,62 @@ def _channel(image: Image, index: int, labels: Sequence[LabelMap]) -> ChannelFin
     )
 
 
+def _read_masks(case: Case, image: Image) -> tuple[tuple[LabelMap, ...], dict[Annotation, InputError]]:
+    labels: list[LabelMap] = []
+    faults = {}
+    where = "" if case.images else f", on the grid of {image.source}"
+    for annotation in (annotation for annotation in case.annotations if annotation.mask):
+        try:
+            labels += read_mask(annotation, image)
+        except InputError as error:
+            faults[annotation] = InputError(f"Case {case.name}, rater {annotation.rater}{where}: {error}")
+    return tuple(labels), faults
+
+
+def _grid_of(annotations: Iterable[Annotation], spatial_dims: int | None) -> Image:
+    """The grid of the first label map that can be read, or else one around the files of named segments."""
+    segmented, faults = [], []
+    for path in filter(None, (annotation.mask for annotation in annotations)):
+        try:
+            if not segment_reader(path):
+                mask = read_file(path, spatial_dims, is_mask=True)
+                return replace(mask, voxels=np.broadcast_to(np.uint8(0), (1, *mask.voxels.shape[1:])))
+            segmented.append(path)
+        except InputError as error:
+            faults.append(error)
+    if not segmented:
+        raise faults[0]
+    return grid_around(segmented)
+
+
+def fingerprint_masks(case: Case, spatial_dims: int | None) -> CaseFingerprint:
+    """Read a case that has no image, on the grid that most of its masks have."""
+    try:
+        grid = _grid_of(case.annotations, spatial_dims)
+    except InputError as error:
+        raise InputError(f"Case {case.name}: {error}") from error
+    labels, faults = _read_masks(case, grid)
+    if 2 * len(faults) > len(case.annotations):  # the first mask may be the one at fault
+        with suppress(InputError):
+            other = _grid_of(faults, spatial_dims)
+            other_labels, other_faults = _read_masks(case, other)
+            if len(other_faults) < len(faults):
+                grid, labels, faults = other, other_labels, other_faults
+    return CaseFingerprint(case, grid.without_voxels(), labels, "", _patient_id(grid), (), tuple(faults.values()))
+
+
 def fingerprint_case(case: Case, spatial_dims: int, channel_names: Sequence[str] | None) -> CaseFingerprint:
     """Read a case. A faulty image raises an `InputError`; faulty masks are listed in the result."""
+    if not case.images:
+        return fingerprint_masks(case, spatial_dims)
     try:
         image = read_image(match_channels(case.images, channel_names), spatial_dims)
         check_finite(image)
     except InputError as error:
         raise InputError(f"Case {case.name}: {error}") from error
-    labels: list[LabelMap] = []
-    faults = []
-    for annotation in case.annotations:
-        try:
-            if annotation.mask:
-                labels += read_mask(annotation, image)
-        except InputError as error:
-            faults.append(InputError(f"Case {case.name}, rater {annotation.rater}: {error}"))
+    labels, faults = _read_masks(case, image)
     channels = tuple(_channel(image, index, labels) for index in range(len(image.voxels)))
-    return CaseFingerprint(case, image.without_voxels(), tuple(labels), *identify(image), channels, tuple(faults))
+    return CaseFingerprint(case, image.without_voxels(), labels, *identify(image), channels, tuple(faults.values()))
 
 
 def find_spatial_dims(cases: Sequence[Case], default: int = 2) -> int:
@@ -115,6 +158,8 @@ def find_spatial_dims(cases: Sequence[Case], default: int = 2) -> int:
     for case in cases:
         masks = [each.mask for each in case.annotations if each.mask and not attempt(segment_reader, each.mask)]
         for path in (*masks, *case.images.values()):
-            with suppress(InputError):
-                return read_file(path, None, path in masks).spatial_dims
+            is_slice = not masks and format_of(path) == "dicom"  # which stands for its series, if it has one
+            for dims in (3, None) if is_slice else (None,):
+                with suppress(InputError):
+                    return read_file(path, dims, path in masks).spatial_dims
     return default  # each file's own error will say more

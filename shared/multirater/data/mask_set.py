@@ -8,16 +8,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ..errors import InputError, listed, raise_faults
-from ..io.formats import format_of
-from ..io.names import squeezed_name
+from ..io.formats import format_of, read_image
+from ..io.image import Image
+from ..io.names import natural_key, squeezed_name
 from ..system.workers import attempts
 from .backgrounds import resolve_backgrounds
 from .cases import Case
-from .channels import usual_channel_names
+from .channels import match_channels, usual_channel_names
 from .checks import image_faults, link_patients, listing_faults, listing_notes, lone_structures, mask_notes
 from .fingerprints import CaseFingerprint, find_spatial_dims, fingerprint_case
 from .layouts.nnunet import named_structures
 from .masks import LabelMap
+from .observers import split_observers
 from .settings import DataSettings, Structures
 from .slice_gaps import interpolate_slices
 from .structures import annotates, find_structures, label_values, stray_values, structure_names, values_of
@@ -40,6 +42,12 @@ class MaskSet:
     channel_names: Sequence[str] | None
     faults: list[tuple[str | None, InputError]]
     notes: list[str]
+
+    def read_image(self, case: CaseFingerprint) -> Image:
+        """A case's image with its voxels and headers; the blank grid if it is masks alone."""
+        if not case.case.images:
+            return case.image
+        return read_image(match_channels(case.case.images, self.channel_names), case.image.spatial_dims)
 
     def checked(self, names: Sequence[str] | None = None) -> MaskSet:
         """Log the notes, and raise the faults of the whole data set and of the named cases (by default, all)."""
@@ -108,6 +116,12 @@ def _undrawn(labels: Sequence[LabelMap], structures: Structures) -> list[str]:
     ]
 
 
+def _check_reference(reference: str | None, cases: Sequence[Case]) -> None:
+    raters = sorted({annotation.rater for case in cases for annotation in case.annotations}, key=natural_key)
+    if reference not in (None, *raters):
+        raise InputError(f"--reference {reference} is no rater of this data. Choose one of {listed(raters, 30)}.")
+
+
 def read_mask_set(
     listing: Sequence[Case],
     settings: DataSettings,
@@ -144,6 +158,10 @@ def read_mask_set(
 
     asked = settings.structures or known or named_structures(listing)
     notes = list(listing_notes(listing))
+    cases, observer_notes = split_observers(cases, asked)
+    notes += observer_notes
+    as_read = {case.case.name: case.case for case in cases}
+    _check_reference(settings.reference, [as_read.get(case.name, case) for case in labelled])
     labels = [label for case in cases for label in case.labels]
     if asked and _go_by_value(labels, asked):
         segments = listed(structure_names(labels))

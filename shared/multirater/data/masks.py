@@ -44,9 +44,11 @@ class LabelMap:
     @classmethod
     def from_voxels(cls, annotation: Annotation, voxels: np.ndarray) -> LabelMap:
         """From ``(x, y, z)`` whole numbers on the image's grid."""
-        if not voxels.any():
+        marked = voxels if voxels.dtype == bool else voxels != 0
+        (depths,) = bounding_box(marked.any(axis=(0, 1)))  # first, since most slices of a scan are empty
+        if not depths.stop:
             return cls(annotation, voxels.shape, (slice(0, 0),) * 3, zlib.compress(b""), frozenset())
-        box = bounding_box(voxels if voxels.dtype == bool else voxels != 0)
+        box = (*bounding_box(marked[..., depths].any(axis=2)), depths)
         inside = voxels[box].ravel("F")
         stored = np.unique(np.concatenate([inside[:1], inside[1:][inside[1:] != inside[:-1]]]))
         if inside.dtype.kind == "f":

@@ -16,6 +16,7 @@ SPLIT_NAMES = {
 }
 AFFIXES = r"(?:set|data|dataset|cases|images|split|cohort|internal|external|\d+)*"
 SPLITS = {split: re.compile(f"{AFFIXES}(?:{names}){AFFIXES}") for split, names in SPLIT_NAMES.items()}
+PATIENT = re.compile(r"(?:patient|pat|pt|subject|subj|sub|participant)(?:[-_ ][a-z]*)?\d+", re.IGNORECASE)
 SPLIT_WORD = re.compile(r"(?<![a-z])(?:train(?:ing)?|val(?:idation)?|test(?:ing)?|h[oe]ldout)(?![a-z]|.?retest)")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -90,13 +91,12 @@ def _instance_key(header: Dataset) -> tuple[str, str]:
     return header.get("SOPInstanceUID") or str(header.filename), str(header.get("ImagePositionPatient"))
 
 
-def find_series(paths: Iterable[Path]) -> list[list[Dataset]]:
-    """Each volume's headers among some files. Segmentations, reports, and scouts or doses beside a scan are none."""
+def group_series(headers: Iterable[Dataset]) -> list[list[Dataset]]:
+    """Each volume's headers. Segmentations, reports, and scouts or doses beside a scan are none."""
     groups: dict[tuple[Any, ...], dict[tuple[str, str], Dataset]] = defaultdict(dict)
     secondary = set()
-    for path in paths:
-        with reading(path):
-            header = read_dataset(path)
+    for header in headers:
+        with reading(header.filename):
             if "Rows" in header and not segmentation_kind(header):
                 key = _series_key(header)
                 groups[key].setdefault(_instance_key(header), header)
@@ -105,6 +105,23 @@ def find_series(paths: Iterable[Path]) -> list[list[Dataset]]:
     scans = [key for key in groups if key not in secondary]
     volumes = [key for key in scans if len(groups[key]) > 1 or key[-1]]
     return [list(groups[key].values()) for key in volumes or scans or groups]
+
+
+def find_series(paths: Iterable[Path]) -> list[list[Dataset]]:
+    """`group_series` of some files."""
+    return group_series(map(read_dataset, paths))
+
+
+@lru_cache(maxsize=2)
+def _series_files(files: tuple[tuple[Path, int], ...]) -> dict[tuple[Any, ...], list[Path]]:
+    """By the series' key of each of some files, given with their times of change, the files of its volume.
+
+    It is kept, or a folder with many patients would be gone through once for each.
+    """
+    volumes: dict[tuple[Any, ...], list[Path]] = {}
+    for series in find_series(path for path, _ in files):
+        volumes |= dict.fromkeys(map(_series_key, series), [Path(header.filename) for header in series])
+    return volumes
 
 
 def dicom_files(folder: Path) -> list[Path]:
@@ -126,9 +143,8 @@ def _series_at(path: Path, spatial_dims: int | None) -> list[Dataset]:
     if segmentation_kind(header) or "Rows" not in header:
         raise InputError(f"{path} is a DICOM {header.get('Modality')} and no image. Give the scan that it belongs to.")
     if spatial_dims == 3 and frame_count(header) == 1:
-        for each in find_series(dicom_files(path.parent)):
-            if _series_key(each[0]) == _series_key(header):
-                return each
+        volumes = _series_files(tuple((file, file.stat().st_ctime_ns) for file in dicom_files(path.parent)))
+        return list(map(read_dataset, volumes.get(_series_key(header), [path])))
     return [header]
 
 

@@ -26,7 +26,7 @@ MAX_CONTOURS = 2000  # of one structure on one slice
 LEAVE_OUT = "or leave it out with --structures"
 
 
-def _points(contour: Dataset) -> np.ndarray:
+def contour_points(contour: Dataset) -> np.ndarray:
     """``(points, 3)`` in LPS. pydicom would make an object of each number, and leaves a long contour as bytes."""
     stored = contour.get_item(CONTOUR_DATA).value
     return np.array(stored.strip(b" \0").split(b"\\") if isinstance(stored, bytes) else stored, float).reshape(-1, 3)
@@ -44,7 +44,7 @@ def _rasterised(image: Image, frame: str | None, contours: Sequence[Dataset], so
     if not contours:
         return canvas
     kinds = [str(contour.get("ContourGeometricType") or "CLOSED_PLANAR") for contour in contours]
-    polygons = [nib.affines.apply_affine(to_voxels, _points(contour)) for contour in contours]
+    polygons = [nib.affines.apply_affine(to_voxels, contour_points(contour)) for contour in contours]
     axis = _slice_axis(polygons, image)
     planes = defaultdict(list)
     for kind, polygon in zip(kinds, polygons, strict=True):
@@ -70,13 +70,19 @@ def _rasterised(image: Image, frame: str | None, contours: Sequence[Dataset], so
     return canvas
 
 
-def read_segments(path: Path, image: Image) -> Iterator[Segment]:
-    """Each region of interest on the image's grid. Those that are only points, such as an isocentre, are skipped."""
-    dataset = dicom.read_dataset(path, pixels=True)
+def drawn_contours(dataset: Dataset) -> dict[int, list[Dataset]]:
+    """The contours that have points, by the number of their region of interest."""
     drawn: dict[int, list[Dataset]] = defaultdict(list)
     for roi in dataset.ROIContourSequence:
         contours = roi.get("ContourSequence") or ()
         drawn[roi.ReferencedROINumber] += [c for c in contours if CONTOUR_DATA in c and c.get_item(CONTOUR_DATA).value]
+    return drawn
+
+
+def read_segments(path: Path, image: Image) -> Iterator[Segment]:
+    """Each region of interest on the image's grid. Those that are only points, such as an isocentre, are skipped."""
+    dataset = dicom.read_dataset(path, pixels=True)
+    drawn = drawn_contours(dataset)
     for roi in dataset.StructureSetROISequence:
         contours = drawn[roi.ROINumber]
         if contours and all(contour.get("ContourGeometricType") == "POINT" for contour in contours):

@@ -104,10 +104,10 @@ def test_case_folders_beside_a_folder_of_masks_stay_cases(tmp_path):
 
 
 def test_the_layout_can_be_forced(tmp_path):
-    write(tmp_path, ["ct/1.png"], ["ann/1.png"])
-    assert votes(tmp_path) == {"ann/1": {}, "ct/1": {}}
+    write(tmp_path, ["chest/1.png"], ["ann/1.png"])
+    assert votes(tmp_path) == {"ann/1": {}, "chest/1": {}}
     assert votes(tmp_path, "rater_folders") == {"1": {"ann": "1.png"}}
-    (tmp_path / "ct").rename(tmp_path / "images")
+    (tmp_path / "chest").rename(tmp_path / "images")
     assert votes(tmp_path, "images") == {"ann/1": {}, "images/1": {}}
     with pytest.raises(InputError, match="--layout is 'x'. Choose one of .*nnunet"):
         votes(tmp_path, "x")

@@ -112,7 +112,7 @@ def test_datalists(tmp_path):
     ("text", "message"),
     [
         ('{"training": [], "external": [{"image": "a.nii"}]}', "cases under 'external'"),
-        ('{"training": [{"label": "a.nii"}]}', "faulty entry"),
+        ('{"training": [{"label": "a.nii"}, {"image": "b.nii"}]}', "faulty entry"),
         ("[1", "is no datalist"),
     ],
 )

@@ -17,9 +17,10 @@ from .case_columns import PATIENT
 from .label_studies import value_names
 
 
-def _case(listing: Path, entry: Any, split: str | None) -> Case:
+def _case(listing: Path, entry: Any, split: str | None, masks_alone: bool) -> Case:
     entry = entry if isinstance(entry, Mapping) else {"image": entry}
-    files = entry["image"] if isinstance(entry["image"], list | tuple) else [entry["image"]]
+    files = [] if masks_alone else entry["image"]
+    files = files if isinstance(files, list | tuple) else [files]
     images = [locate(listing, str(file)) for file in files]
     labels = entry.get("label") or {}
     if isinstance(labels, str | Path):
@@ -27,26 +28,30 @@ def _case(listing: Path, entry: Any, split: str | None) -> Case:
     elif isinstance(labels, list | tuple):
         labels = {f"rater{number}": label for number, label in enumerate(labels, start=1)}
     masks = {str(rater): locate(listing, str(label)) for rater, label in labels.items() if label}
-    below = images[0].is_relative_to(listing.parent)
-    *folders, file = images[0].relative_to(listing.parent).parts if below else images[0].parts[-2:]
+    first = [*images, *masks.values()][0]
+    *folders, file = (
+        first.relative_to(listing.parent).parts if first.is_relative_to(listing.parent) else first.parts[-2:]
+    )
     stem = image_stem(file)
-    name = str(entry.get("case", "/".join(folders if IMAGE.fullmatch(stem) and folders else [*folders, stem])))
+    in_case_folder = IMAGE.fullmatch(stem) if images else stem in masks
+    name = str(entry.get("case", "/".join(folders if in_case_folder and folders else [*folders, stem])))
     patient = next((str(value) for key, value in entry.items() if squeezed_name(key) in PATIENT), "")
     annotations = tuple(Annotation(rater, mask, value_names=value_names(mask)) for rater, mask in masks.items())
-    return Case(name, by_channel(images), annotations, patient, split)
+    return Case(name, by_channel(images) if images else {}, annotations, patient, split)
 
 
-def from_lists(sections: Mapping[str | None, Any], listing: Path, source: str) -> list[Case]:
+def from_lists(sections: Mapping[str | None, Any], listing: Path, source: str, masks_alone: bool = False) -> list[Case]:
     """The cases in lists by split. A ``label`` is a path, a list of paths, or a path per rater.
 
     Args:
         listing: paths count from its folder.
+        masks_alone: the entries have no ``image``.
     """
     cases: dict[tuple[str, tuple[Path, ...], str | None], Case] = {}
     with refusing(f"{source} has a faulty entry", 'Write each as {"image": …, "label": …}.'):
         for split, entries in sections.items():
             for entry in entries:
-                case = _case(listing, entry, split)
+                case = _case(listing, entry, split, masks_alone)
                 key = case.name, tuple(case.images.values()), split
                 earlier = cases[key].annotations if key in cases else ()
                 cases[key] = replace(case, annotations=earlier + case.annotations)
@@ -64,4 +69,5 @@ def read(path: Path) -> list[Case]:
                 raise InputError(f"{path} has cases under {name!r}. Call that list training, validation or test.")
             if isinstance(entries, list) and split_named(name):
                 sections.setdefault(split_named(name), []).extend(entries)
-    return from_lists(sections, path, str(path))
+    masks_alone = all(isinstance(e, dict) and "image" not in e for entries in sections.values() for e in entries)
+    return from_lists(sections, path, str(path), masks_alone)

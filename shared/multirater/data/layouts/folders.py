@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...io.formats import DETACHED, format_of, image_stem
 from ...io.names import natural_key
 from ...system.outputs import RECORD, written_in
-from ..splits import split_of
+from ..splits import PATIENT, split_of
 
 MAKE_DATA = ("simulate", "demo")  # the commands whose outputs are cases
 PAPERWORK = re.compile(r".*\.(txt|md|pdf|docx?|log|ini|db|bak|html)|DICOMDIR|LICENSE|README|.*~", re.IGNORECASE)
-PATIENT = re.compile(r"(?:patient|pat|pt|subject|subj|sub|participant)(?:[-_ ][a-z]*)?\d+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Folder:
         unread: the other files, but for paperwork and the companions of images.
         spatial_dims: whether slices are wanted one by one or as volumes.
         channels: how many an image has, if known. It tells numbered images from the numbered channels of one.
+        masks_alone: no image was found with a mask, so a layout may take masks that have none.
     """
 
     path: Path
@@ -37,6 +38,7 @@ class Folder:
     outputs: frozenset[Path]
     spatial_dims: int
     channels: int | None
+    masks_alone: bool = False
 
     @classmethod
     def read(
@@ -65,7 +67,16 @@ class Folder:
 
     def sub(self, name: str) -> Folder:
         """A subfolder."""
-        return Folder.read(self.path / name, self.spatial_dims, self.channels, (*self.parts, name), self.outputs)
+        folder = Folder.read(self.path / name, self.spatial_dims, self.channels, (*self.parts, name), self.outputs)
+        return replace(folder, masks_alone=True) if self.masks_alone else folder
+
+    def tree(self, above: frozenset[Path] = frozenset()) -> Iterator[Folder]:
+        """This folder, and all below it. A link back up is not followed."""
+        yield self
+        above |= {self.path.resolve()}
+        for name in self.folders:
+            if (self.path / name).resolve() not in above:
+                yield from self.sub(name).tree(above)
 
     @property
     def dicom_files(self) -> list[Path]:
@@ -80,6 +91,12 @@ class Folder:
     def name(self, *parts: str) -> str:
         """The case name of this folder, or of something in it."""
         return "/".join([*self.parts, *parts]) or self.path.name
+
+
+def without_words(name: str, *patterns: str) -> str:
+    """A name less the whole words that match, in any letter case: ``RS_ann`` less ``rs`` is ``ann``."""
+    words = "|".join(filter(None, patterns))
+    return re.sub(rf"(?<![^\W_])(?:{words})(?:[-_. ]+|$)", "", name, flags=re.IGNORECASE).strip("-_. ")
 
 
 def patient_in(name: str) -> str:

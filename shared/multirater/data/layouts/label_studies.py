@@ -41,10 +41,13 @@ def find(folder: Folder) -> list[Case]:
     tags = {tag: dict(labels.sub(tag).files) for tag in labels.folders} if labels else {}
     rater_tags = [tag for tag in tags if tag.startswith(RATER_TAG)]
     cases = []
-    for stem, path in folder.files:
+    images = [(stem, {UNNAMED: path}) for stem, path in folder.files]
+    if folder.masks_alone and not images:
+        images = [(stem, {}) for stem in sorted(set().union(*tags.values()))]
+    for stem, image in images:
         masks = {unquote(tag.removeprefix(RATER_TAG)): tags[tag][stem] for tag in rater_tags if stem in tags[tag]}
         if not masks and stem in tags.get(FINAL_TAG, {}):
             masks = {UNNAMED_RATER: tags[FINAL_TAG][stem]}
         annotations = tuple(Annotation(rater, mask, value_names=value_names(mask)) for rater, mask in masks.items())
-        cases.append(Case(folder.name(stem), {UNNAMED: path}, annotations, patient_in(stem), folder.split))
-    return cases
+        cases.append(Case(folder.name(stem), image, annotations, patient_in(stem), folder.split))
+    return [case for case in cases if case.images or case.annotations]

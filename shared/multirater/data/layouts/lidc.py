@@ -15,13 +15,20 @@ STRUCTURE = "nodule"
 def find_slices(folder: Folder) -> list[Case]:
     """``<patient>/<nodule>/images/slice-N`` and ``mask-K/slice-N``. A case is a slice or, in 3D, the nodule."""
     slices = folder.sub("images").files if "images" in folder.folders else []
-    if not slices or not all(SLICE.fullmatch(stem) for stem, _ in slices):
+    images = {stem: {UNNAMED: path} for stem, path in slices}
+    raters = list(filter(MASKS.fullmatch, folder.folders))
+    if folder.masks_alone and not images:
+        images = {stem: {} for rater in raters for stem, _ in folder.sub(rater).files}
+    if not images or not all(map(SLICE.fullmatch, images)):
         return []
     patient = folder.path.parent.name
-    raters = list(filter(MASKS.fullmatch, folder.folders))
     if folder.spatial_dims == 3:
         stacks = tuple(Annotation(rater, folder.path / rater, STRUCTURE) for rater in raters)
-        return [Case(folder.name(), {UNNAMED: folder.path / "images"}, stacks, patient, folder.split, True)]
+        return [
+            Case(
+                folder.name(), {UNNAMED: folder.path / "images"} if slices else {}, stacks, patient, folder.split, True
+            )
+        ]
     masks, unread = defaultdict(list), defaultdict(list)
     split = folder.split
     for rater in raters:
@@ -31,22 +38,25 @@ def find_slices(folder: Folder) -> list[Case]:
         for path in subfolder.unread:
             unread[path.stem].append(path)
     return [
-        Case(folder.name(stem), {UNNAMED: path}, tuple(masks[stem]), patient, split, True, skipped=tuple(unread[stem]))
-        for stem, path in slices
+        Case(folder.name(stem), image, tuple(masks[stem]), patient, split, True, skipped=tuple(unread[stem]))
+        for stem, image in [(stem, {UNNAMED: path}) for stem, path in slices] or images.items()
     ]
 
 
 def find_crops(folder: Folder) -> list[Case]:
     """DeepMind's ``images/<patient>/<name>`` and ``gt/<patient>/<name>_lK``."""
-    if not {"images", "gt"} <= set(folder.folders):
+    if "gt" not in folder.folders or not ("images" in folder.folders or folder.masks_alone):
         return []
-    images, labels = folder.sub("images"), folder.sub("gt")
+    labels = folder.sub("gt")
     masks = defaultdict(list)
     split = folder.split
     for patient in labels.folders:
         for stem, path in labels.sub(patient).files:
             if match := CROP_MASK.fullmatch(stem):
                 masks[patient, match[1]].append(Annotation(match[2], path, STRUCTURE))
+    if "images" not in folder.folders:
+        return [Case(folder.name(*key), {}, tuple(each), key[0], split, True) for key, each in masks.items()]
+    images = folder.sub("images")
     return [
         Case(folder.name(patient, stem), {UNNAMED: path}, tuple(masks[patient, stem]), patient, split, True)
         for patient in images.folders

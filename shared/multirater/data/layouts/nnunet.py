@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -89,6 +89,25 @@ def _is_channel_files(folder: Folder) -> bool:
     return count > 1 and not folder.folders and all(each == list(range(count)) for each in numbers.values())
 
 
+def _masks_alone(folder: Folder) -> list[Case]:
+    """The cases of the folders of labels in a data set that has no images, or of one such folder."""
+    folders = [folder.sub(name) for name in folder.folders if LABELS.fullmatch(name)] or [folder]
+    annotations = defaultdict(list)
+    for masks in folders:
+        if match := LABELS.fullmatch(masks.path.name):
+            for stem, path in masks.files:
+                annotations[stem, masks.path.name[: match.end(1)], SPLITS[match[1]]].append(
+                    Annotation(match[2] or UNNAMED_RATER, path)
+                )
+    labels = _read_description(folders[0].path.parent / DESCRIPTION)[1] if annotations else ()
+    counts = Counter(stem for stem, _, _ in annotations)
+    cases = []
+    for (stem, kind, split), votes in annotations.items():
+        name = folder.name(kind, stem) if counts[stem] > 1 else folder.name(stem)
+        cases.append(Case(name, {}, tuple(votes), patient_in(stem), split, structures=labels))
+    return cases
+
+
 def find(folder: Folder, forced: bool = False) -> list[Case]:
     """The cases of a data set, or of a folder of its images that is given alone.
 
@@ -96,6 +115,8 @@ def find(folder: Folder, forced: bool = False) -> list[Case]:
         forced: any folder of images has a file per channel.
     """
     kinds = {match[1]: name for name in folder.folders if (match := IMAGES.fullmatch(name))}
+    if not kinds and folder.masks_alone:
+        return _masks_alone(folder)
     if not kinds:
         alone = IMAGES.fullmatch(folder.path.name)
         if not (alone or forced or _is_channel_files(folder)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,20 +34,12 @@ def _text(name: str) -> str:
     return " ".join(words_of(name))
 
 
-def _role(parts: Sequence[str]) -> str | None:
+def role_of(parts: Sequence[str]) -> str | None:
     """``images`` or ``masks``, by the folders' names. Below a folder of masks, only one called ``images`` is not."""
     names = [UNLABELLED.sub("", _text(part)) for part in parts]
     while "images" in names[1:]:
         names.pop(0)
     return next((role for role, words in ROLES.items() if any(map(words.search, names))), None)
-
-
-def _tree(folder: Folder, above: frozenset[Path] = frozenset()) -> Iterator[Folder]:
-    yield folder
-    above |= {folder.path.resolve()}
-    for name in folder.folders:
-        if (folder.path / name).resolve() not in above:
-            yield from _tree(folder.sub(name), above)
 
 
 def _has_other_layout(folder: Folder) -> bool:
@@ -64,22 +56,24 @@ def _has_other_layout(folder: Folder) -> bool:
     )
 
 
-def _holds_masks(folder: Folder, if_unreadable: bool = False) -> bool:
-    """Whether the first file has as few values as a label map."""
-    image = attempt(lambda path: read_file(path, None), folder.files[0][1])
-    return if_unreadable if isinstance(image, Exception) else len(np.unique(image.voxels)) <= MAX_STRUCTURES
+def is_label_map(path: Path) -> bool | None:
+    """Whether a file has as few values as a label map; None if it cannot be read."""
+    if isinstance(image := attempt(lambda file: read_file(file, None), path), Exception):
+        return None
+    values = image.voxels.ravel("K")
+    return len(np.unique(values[1:][values[1:] != values[:-1]])) <= MAX_STRUCTURES
 
 
 def _images_and_masks(root: Folder, folders: Sequence[Folder]) -> tuple[list[Folder], list[Folder]]:
     """Names settle it where both kinds are named. Any other folder is told by its content."""
-    roles = [_role(folder.parts[len(root.parts) :]) for folder in folders]
+    roles = [role_of(folder.parts[len(root.parts) :]) for folder in folders]
     if set(roles) == {"masks"}:
         return [], []
     images, masks = [], []
     for folder, role in zip(folders, roles, strict=True):
         if role == "images" or folder is root or folder.dicom_files:
             images.append(folder)
-        elif (role == "masks" and "images" in roles) or _holds_masks(folder):
+        elif (role == "masks" and "images" in roles) or is_label_map(folder.files[0][1]):
             masks.append(folder)
         else:
             images.append(folder)
@@ -101,13 +95,14 @@ def _nearest(mask: Folder, images: Sequence[Folder]) -> list[Folder]:
     by_rank = defaultdict(list)
     for folder in (folder for folder in images if folder.split in splits):
         shared = len(set(folder.parts) & set(mask.parts))
-        by_rank[folder.split == mask.split, shared, _role(folder.parts[-1:]) == "images"].append(folder)
+        by_rank[folder.split == mask.split, shared, role_of(folder.parts[-1:]) == "images"].append(folder)
     return by_rank[max(by_rank)] if by_rank else []
 
 
-def _rater(mask: Folder, images: Sequence[Folder]) -> str:
+def rater_of(mask: Folder, images: Sequence[Folder] = ()) -> str:
     """The innermost folder name that says more than "masks", and that is neither a split nor also the images'."""
-    names = [part for part in mask.parts if part not in images[0].parts and not split_named(part)]
+    shared = images[0].parts if images else ()
+    names = [part for part in mask.parts if part not in shared and not split_named(part)]
     names = [
         "_".join(word for word in words_of(name) if not split_named(word)) if split_of([name]) else name
         for name in names
@@ -129,7 +124,7 @@ def _cases(root: Folder, images: Sequence[Folder], masks: Sequence[Folder]) -> l
         notes += unpaired_notes(folder.files, pairs)
         notes += [f"{path} cannot be read as a rater's mask, and casts no vote." for path in folder.unread]
         for mask, image in pairs.items():
-            paths = votes[image].setdefault(_rater(folder, nearest), [])
+            paths = votes[image].setdefault(rater_of(folder, nearest), [])
             if paths and paths[0].parent != mask.parent:
                 raise InputError(
                     f"{paths[0].parent} and {mask.parent} both hold masks of {image.name} under one name. "
@@ -167,11 +162,11 @@ def find(folder: Folder, forced: bool = False) -> list[Case]:
     Args:
         forced: whatever the folders are called, and whichever other layout fits.
     """
-    roles = {_role([name]) for name in folder.folders}
+    roles = {role_of([name]) for name in folder.folders}
     if not forced and not any(roles):
         return []
     folders = []
-    for each in _tree(folder):
+    for each in folder.tree():
         if not forced and _has_other_layout(each):
             _check_not_a_stack(each)
             return []
@@ -180,4 +175,5 @@ def find(folder: Folder, forced: bool = False) -> list[Case]:
     cases = _cases(folder, images, masks) if masks else []
     is_paired = any(case.annotations for case in cases)
     is_named = roles >= ROLES.keys()
-    return cases if is_paired or (is_named and any(_holds_masks(each, if_unreadable=True) for each in masks)) else []
+    may_be_masks = (is_label_map(each.files[0][1]) is not False for each in masks)
+    return cases if is_paired or (is_named and any(may_be_masks)) else []

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +15,20 @@ from ..cases import Case
 from ..channels import by_channel
 from ..label_set import LabelSet
 from ..settings import DataSettings
-from . import case_folders, datalist, label_studies, label_table, lidc, loose_images, manifest, nnunet, rater_folders
+from . import (
+    case_folders,
+    datalist,
+    label_studies,
+    label_table,
+    lidc,
+    loose_images,
+    manifest,
+    mask_trees,
+    nnunet,
+    planning_export,
+    rater_cases,
+    rater_folders,
+)
 from .folders import Folder
 
 FOLDER_LAYOUTS: dict[str, Callable[[Folder], list[Case]]] = {
@@ -29,9 +43,12 @@ FOLDER_LAYOUTS: dict[str, Callable[[Folder], list[Case]]] = {
 FORCED_LAYOUTS: dict[str, Callable[[Folder], list[Case]]] = FOLDER_LAYOUTS | {
     "nnunet": partial(nnunet.find, forced=True),
     "rater_folders": partial(rater_folders.find, forced=True),
-    "images": lambda folder: [],
+    **dict.fromkeys(["planning_export", "rater_cases", "images"], lambda folder: []),
 }
 """What ``--layout`` chooses from. A file that the layout does not take is an image with no mask."""
+
+
+NAMED_FOLDERS = ("label_studies", "nnunet", "lidc_slices", "lidc_crops")  # their folders' names tell, without images
 
 
 def _walk(folder: Folder, above: frozenset[Path], layout: str | None) -> Iterator[Case]:
@@ -43,6 +60,34 @@ def _walk(folder: Folder, above: frozenset[Path], layout: str | None) -> Iterato
     for name in folder.folders:
         if (real := (folder.path / name).resolve()) not in above:  # a link back up would never end
             yield from _walk(folder.sub(name), above | {real}, layout)
+
+
+def _without_pairs(root: Folder, layout: str | None) -> list[Case]:
+    """The labelled cases of the layouts that need the whole tree, or have no images."""
+    root = replace(root, masks_alone=True)
+    if layout in (None, "planning_export") and (cases := planning_export.find(root)):
+        return cases
+    folders = list(root.tree())
+    for name in (name for name in NAMED_FOLDERS if layout in (None, name)):
+        cases, taken = [], set()
+        for folder in (folder for folder in folders if folder.parts[:-1] not in taken):
+            if in_folder := FOLDER_LAYOUTS[name](folder):
+                cases += in_folder
+                taken.add(folder.parts)
+        if any(case.annotations for case in cases):
+            return cases
+    return mask_trees.find(folders, layout)
+
+
+def _from_folder(root: Folder, layout: str | None) -> list[Case]:
+    cases = list(_walk(root, frozenset([root.path.resolve()]), layout))
+    if root.channels is not None or layout == "images":
+        return cases
+    if not any(case.annotations for case in cases):
+        return _without_pairs(root, layout) or cases
+    if not layout and rater_cases.share_images(cases) and mask_trees.likeness(cases) < mask_trees.ALIKE:
+        return mask_trees.find(list(root.tree()), "rater_cases") or cases
+    return cases
 
 
 def _from_file(path: Path, settings: DataSettings) -> list[Case] | LabelSet:
@@ -59,11 +104,11 @@ def find_data(
 ) -> list[Case] | LabelSet:
     """Every case in a folder, a table, a MONAI datalist or one image, labelled or not, in order of name.
 
-    A table of class labels gives a `LabelSet`. No image is read, and nothing is checked beyond what parsing needs.
+    A table of class labels gives a `LabelSet`. Nothing is checked beyond what telling the layout needs.
 
     Args:
         spatial_dims: whether loose DICOM files and stacks of slices are each a case, or make volumes.
-        channels: how many an image has, if known.
+        channels: how many an image has, given where a bundle is to predict. Files are then never taken for masks alone.
     """
     source = Path(os.path.normpath(source.absolute()))  # a link keeps its own name
     if not source.exists():
@@ -73,9 +118,7 @@ def find_data(
         raise InputError(f"--layout is {layout!r}. Choose one of {listed(FORCED_LAYOUTS)}.")
     source = source.parent if nnunet.stands_for_folder(source) else source
     if source.is_dir():
-        data: list[Case] | LabelSet = list(
-            _walk(Folder.read(source, spatial_dims, channels), frozenset([source.resolve()]), layout)
-        )
+        data: list[Case] | LabelSet = _from_folder(Folder.read(source, spatial_dims, channels), layout)
     else:
         data = _from_file(source, settings or DataSettings())
     if not data:
@@ -86,10 +129,15 @@ def find_data(
 def find_cases(
     source: Path, settings: DataSettings | None = None, spatial_dims: int = 2, channels: int | None = None
 ) -> list[Case]:
-    """`find_data`, for work on masks."""
+    """`find_data`, for work that needs the images as well as any masks."""
     data = find_data(source, settings, spatial_dims, channels)
     if isinstance(data, LabelSet):
         raise InputError(f"{source} has class labels and no column called mask. Use a bundle for classes, or add it.")
+    if alone := [case.name for case in data if not case.images]:
+        raise InputError(
+            f"{source} has masks but no image for the case(s) {listed(alone, 3)}, and only audit, fuse and score "
+            "work on masks alone. Add the images."
+        )
     return data
 
 
