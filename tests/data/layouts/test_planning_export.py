@@ -73,7 +73,7 @@ def test_observers_in_one_structure_set(tmp_path):
     assert areas_in(tmp_path, reference="bob") == {"CTV": {"ann": 128}} | BOTH
     assert "left out: Lung_L, Lung_R." in read_set(tmp_path).notes[1]
     whole_names = {"GTV_ann": [], "GTV-bob": []}
-    assert areas_in(tmp_path, structures=whole_names) == {"GTV_ann": {"rater1": 50}, "GTV-bob": {"rater1": 72}}
+    assert areas_in(tmp_path, structures=whole_names) == {"GTV_ann": {"RS": 50}, "GTV-bob": {"RS": 72}}
 
 
 @pytest.mark.parametrize(

@@ -90,12 +90,17 @@ def _from_folder(root: Folder, layout: str | None) -> list[Case]:
     return cases
 
 
+def _header_rank(names: set[str]) -> float:
+    """A manifest of masks alone has no column of images."""
+    return label_table.header_rank(names | {"image"} if {"case", "rater", "mask"} <= names else names)
+
+
 def _from_file(path: Path, settings: DataSettings) -> list[Case] | LabelSet:
     if format_of(path):
         return [Case(image_stem(path.name), by_channel([path]))]
     if path.suffix.lower() == ".json":
         return datalist.read(path)
-    table = tables.read_table(path, label_table.header_rank, label_table.COLUMNS)
+    table = tables.read_table(path, _header_rank, label_table.COLUMNS)
     return label_table.read(table, settings) if table.column("mask") is None else manifest.read(table)
 
 
