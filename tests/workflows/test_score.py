@@ -16,7 +16,8 @@ from multirater.data.settings import DataSettings
 from multirater.errors import InputError
 from multirater.evaluation import scores
 from multirater.evaluation.estimates import Estimate
-from multirater.evaluation.saved import SavedPredictions, find_saved
+from multirater.evaluation.saved import SavedPredictions
+from multirater.evaluation.saved_places import find_saved
 from multirater.evaluation.scores import METRICS
 from multirater.io.image import from_array
 
@@ -90,6 +91,13 @@ def test_label_maps_are_scored_by_structure_and_an_empty_reference_counts(tmp_pa
 def test_wrong_predictions_are_named(data, tmp_path, name, array, message):
     with pytest.raises(SystemExit, match=message):
         score(save(tmp_path / "saved" / name, array).parent, data, tmp_path / "out")
+
+
+def test_a_reference_takes_the_place_of_the_majority(data, tmp_path):
+    saved = save(tmp_path / "saved/x_pred.nii", RATERS[1]).parent
+    figures = score(saved, data, tmp_path / "out", "--reference", "b")
+    assert (figures["dice"], figures["reference"]) == (1, "b")
+    assert figures["experts"]["inter_rater_dice"] == pytest.approx(25 / (36 + 49))
 
 
 def test_class_labels_are_scored_against_the_truth(tmp_path):

@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
@@ -12,11 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from ..data.backgrounds import resolve_backgrounds
-from ..data.cases import Annotation, Case
+from ..data.cases import Annotation
 from ..data.mask_set import MaskSet
 from ..data.masks import MAX_STRUCTURES, LabelMap, from_colour_labels, read_mask
 from ..data.settings import DataSettings, Structures
-from ..data.splits import split_named
 from ..data.structures import WHITE, annotates, is_inside, label_values, structure_masks
 from ..errors import InputError, attempt, listed, reading
 from ..io.colour_masks import DARK, border_of
@@ -25,7 +23,7 @@ from ..io.geometry import on_grid_of
 from ..io.image import Image
 from ..io.names import squeezed_name
 from ..metrics.arrays import as_probabilities
-from ..system.files import case_folder, file_name
+from ..system.files import file_name
 from .estimates import Estimate, weighted_vote
 
 logger = logging.getLogger(__name__)
@@ -39,34 +37,6 @@ CLEAR = 0.9  # of the voxels that should be background
 
 Estimates = Callable[[str], Estimate]
 """From a structure's name to its estimate, which is made only then."""
-
-
-def _names(case: Case) -> list[str]:
-    """A case's name with and without its split's folder, then its last part alone."""
-    first, _, rest = case.name.partition("/")
-    without_split = rest if rest and split_named(first) else case.name
-    return list(dict.fromkeys([case.name, without_split, case.name.split("/")[-1]]))
-
-
-def find_saved(folder: Path, cases: Sequence[Case]) -> dict[str, Path]:
-    """By case, its file or folder among the predictions. A shortened name counts only if it fits one case alone."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. Give the folder that holds a prediction for each case.")
-    files: dict[Path, list[Path]] = {}
-    for path in sorted(folder.rglob("*")):
-        if (stem := image_stem(path.name)) not in ("", path.name):
-            files.setdefault(path.with_name(stem), []).append(path)
-    users = Counter(name for case in cases for name in _names(case))
-    places = {}
-    for case in cases:
-        for place in (case_folder(folder, name) for name in _names(case) if name == case.name or users[name] == 1):
-            paths = [place] if place.is_dir() else files.get(place, [])
-            if len(paths) > 1:
-                raise InputError(f"Both {paths[0]} and {paths[1]} are predictions of case {case.name}. Keep one.")
-            if paths:
-                places[case.name] = paths[0]
-                break
-    return places
 
 
 def saved_structures(place: Path) -> Structures | None:

@@ -30,13 +30,13 @@ class RaterScore:
 
     Attributes:
         overlap: the voxels that the consensus shares with this rater's mask, and their summed sizes.
-        peer_dice: the mean Dice of the other raters with this one, if there are any.
+        dice: by name, each other rater's Dice with this one.
         truth_dice: that of the model's estimate of the true mask, if it has one.
         calibration: the `calibration_sums` of the probability against this rater's mask.
     """
 
     overlap: tuple[int, int]
-    peer_dice: float | None
+    dice: Mapping[str, float]
     truth_dice: float | None
     calibration: np.ndarray
 
@@ -108,10 +108,10 @@ def score(case: Case, structure: str, estimate: Estimate, raters: Mapping[str, n
     majority_overlap, *rater_overlaps = map(tuple, overlaps.tolist())
     by_rater = {}
     for index, (name, mask) in enumerate(raters.items()):
-        peers = np.delete(dice[samples + index, samples:], index)
-        peer_dice = float(peers.mean()) if peers.size else None
+        with_others = dict(zip(raters, dice[samples + index, samples:].tolist(), strict=True))
+        del with_others[name]
         truth_dice = None if estimate.truth is None else dice_from_counts(*_overlap(estimate.truth, mask))
-        by_rater[name] = RaterScore(rater_overlaps[index], peer_dice, truth_dice, calibrations[index])
+        by_rater[name] = RaterScore(rater_overlaps[index], with_others, truth_dice, calibrations[index])
     return Score(case.name, case.patient, structure, by_rater, metrics, majority_overlap, trust)
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..metrics.calibration import calibration_curve, risk_coverage
 from ..metrics.intervals import ratio_intervals
+from .experts import expert_columns, expert_comparison
 from .scores import METRICS, USES, Score, dice_from_counts
 
 TRUST = [
@@ -22,6 +23,8 @@ def _terms(table: pd.DataFrame, columns: list[str]) -> tuple[np.ndarray, np.ndar
     """The weighted values and their weights. A missing value has none, and a share of wrong voxels their number."""
     values = table[columns].astype(float)
     weights = values.notna().astype(float)
+    if "review" in columns:
+        weights["review"] = weights["review"].max()  # a bundle without a calibration says nothing unless it flags
     if "confident_errors" in columns:
         weights["confident_errors"] = table["wrong_voxels"]
     return (values.fillna(0) * weights).to_numpy(), weights.to_numpy()
@@ -45,16 +48,26 @@ def _rank_correlation(first: pd.Series, second: pd.Series) -> float | None:
     return None if np.isnan(correlation) else float(correlation)
 
 
-def case_table(scores: Sequence[Score], seen: Mapping[str, str | None]) -> pd.DataFrame:
+def _overlap(score: Score, reference: str | None) -> tuple[int, int] | None:
+    """That of the consensus with the raters' majority, or with the reference's mask if the case has it."""
+    if reference is None:
+        return score.overlap
+    return score.raters[reference].overlap if reference in score.raters else None
+
+
+def case_table(scores: Sequence[Score], seen: Mapping[str, str | None], reference: str | None = None) -> pd.DataFrame:
     """A row per score, flagging the cases whose images training saw, if ``seen`` gives their splits by name."""
-    return pd.DataFrame(
-        {"case": score.case, "patient": score.patient, "structure": score.structure, "raters": len(score.raters)}
-        | score.metrics
-        | {"dice": dice_from_counts(*score.overlap)}
-        | {flag: seen.get(score.case) == split if seen else None for flag, split in USES.items()}
-        | score.trust
-        for score in scores
-    )
+    rows = []
+    for score in scores:
+        row: dict[str, Any] = {"case": score.case, "patient": score.patient, "structure": score.structure}
+        overlap = _overlap(score, reference)
+        row |= {"raters": len(score.raters), **score.metrics, "dice": dice_from_counts(*overlap) if overlap else None}
+        row |= {flag: seen.get(score.case) == split if seen else None for flag, split in USES.items()}
+        row |= expert_columns(score, reference) | score.trust
+        if reference in score.raters and score.raters[reference].truth_dice is not None:
+            row["truth_dice"] = score.raters[reference].truth_dice
+        rows.append(row)
+    return pd.DataFrame(rows)
 
 
 def _calibration(scores: Sequence[Score], named: bool) -> dict[str, Any]:
@@ -68,13 +81,15 @@ def _calibration(scores: Sequence[Score], named: bool) -> dict[str, Any]:
     return calibration_curve(np.sum(votes, axis=0)) | {"raters": raters}
 
 
-def summarise(scores: Sequence[Score], table: pd.DataFrame, named: bool = True) -> dict[str, Any]:
+def summarise(
+    scores: Sequence[Score], table: pd.DataFrame, named: bool = True, reference: str | None = None
+) -> dict[str, Any]:
     """The content of ``metrics.json``."""
-    columns = [*METRICS, "dice", *TRUST]
+    columns = [name for name in (*METRICS, "dice", "truth_dice", *TRUST) if name in table]
     structures = {str(name): _means(rows, columns) for name, rows in table.groupby("structure", sort=False)}
     for name, means in structures.items():
-        overlap = np.sum([score.overlap for score in scores if score.structure == name], axis=0)
-        means["pooled_dice"] = dice_from_counts(*overlap.tolist())
+        overlaps = list(filter(None, (_overlap(score, reference) for score in scores if score.structure == name)))
+        means["pooled_dice"] = dice_from_counts(*np.sum(overlaps, axis=0).tolist()) if overlaps else None
     expected, dice = table[["expected_dice", "dice"]].astype(float).dropna().to_numpy().T
     leaks = {flag: table.loc[table[flag], "case"].unique().tolist() for flag in USES if table[flag].notna().any()}
     return {
@@ -82,6 +97,7 @@ def summarise(scores: Sequence[Score], table: pd.DataFrame, named: bool = True) 
         "intervals": patient_intervals(table, columns),
         "structures": structures,
         "diversity_error_correlation": _rank_correlation(table["diversity"], -table["similarity"]),
+        "experts": expert_comparison(scores, table, reference, named),
         "calibration": _calibration(scores, named),
         "risk_coverage": risk_coverage(expected, 1 - dice) if len(dice) else None,
         "sources": {name: ", ".join(sorted(table[f"{name}_source"].dropna().unique())) or None for name in SOURCES},

@@ -13,7 +13,7 @@ from ..metrics.calibration import BINS, calibration_curve, crps, dilated, error_
 from ..metrics.overlap import BLOCK
 from .estimates import Estimate
 
-MARGIN = 5  # voxels
+REGION_MARGIN = 5  # voxels
 CONFIDENT = 0.01
 QUANTILES = (0.05, 0.95)
 NORMAL_QUANTILES = ndtri((np.arange(1000) + 0.5) / 1000)
@@ -24,8 +24,8 @@ def voxel_figures(estimate: Estimate, masks: Sequence[np.ndarray]) -> tuple[dict
     marked = estimate.consensus | (estimate.probability >= 0.5)
     for mask in masks:
         marked |= mask
-    box = grown(bounding_box(marked), MARGIN, MARGIN, marked.shape)
-    region = dilated(marked[box], MARGIN)
+    box = grown(bounding_box(marked), REGION_MARGIN, REGION_MARGIN, marked.shape)
+    region = dilated(marked[box], REGION_MARGIN)
 
     def in_region(values: np.ndarray) -> np.ndarray:
         return values[box].T[region.T]  # in the order of memory

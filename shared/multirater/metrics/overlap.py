@@ -14,19 +14,28 @@ from ..errors import InputError
 from .arrays import as_array, as_masks
 
 BLOCK = 2**16  # voxels per matrix product: float32 counts stay exact, and memory stays small
+FEW_MASKS = 12
+
+
+def _products(masks: np.ndarray) -> np.ndarray:
+    """NumPy's matrix product is avoided, since its threads would fight the network's for the cores."""
+    if len(masks) <= FEW_MASKS:
+        numbers = masks.astype(np.float32)
+        return np.einsum("iv,jv->ij", numbers, numbers)
+    import torch  # it takes a second, which few masks need not pay
+
+    tensor = torch.from_numpy(masks).float()
+    return (tensor @ tensor.T).numpy()
 
 
 def intersections(*stacks: np.ndarray) -> np.ndarray:
     """How many voxels each pair shares, of the boolean masks in some ``(count, *spatial)`` stacks, taken in turn."""
-    import torch  # it takes a second, which audit and fuse need not pay
-
     flat = [stack.reshape(len(stack), stack[0].size) for stack in stacks]
     count = sum(map(len, flat))
     shared = np.zeros((count, count))
     for start in range(0, flat[0].shape[1], BLOCK):
         block = np.concatenate([masks[:, start : start + BLOCK] for masks in flat])
-        used = torch.from_numpy(block.compress(block.any(axis=0), axis=1)).float()
-        shared += (used @ used.T).numpy()  # NumPy's own threads would fight the network's for the cores
+        shared += _products(block.compress(block.any(axis=0), axis=1))
     return shared
 
 

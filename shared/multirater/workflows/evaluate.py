@@ -10,7 +10,7 @@ from typing import Any
 from ..data.checks import listing_faults
 from ..data.fingerprints import CaseFingerprint
 from ..data.layouts.registry import find_cases
-from ..data.mask_set import read_mask_set
+from ..data.mask_set import MaskSet, read_mask_set
 from ..data.seen_images import SeenImages, image_key
 from ..data.settings import Structures
 from ..data.splits import select_split, split_named
@@ -46,8 +46,8 @@ def _with_saved_splits(cases: Sequence[CaseFingerprint], seen: Mapping[str, str 
     return [replace(case, case=replace(case.case, split=split)) for case, split in zip(cases, splits, strict=True)]
 
 
-def _read_split(run: Run, plan: Plan) -> tuple[str, list[CaseFingerprint], dict[str, str | None]]:
-    """The split to score, its cases and, by case, the split in which training saw its image."""
+def _read_split(run: Run, plan: Plan) -> tuple[str, MaskSet, dict[str, str | None]]:
+    """The split to score, the data with only its cases and, by case, the split in which training saw its image."""
     settings = replace(run.data_settings, structures=None, assume_hounsfield=True)  # the plan knows, and checks
     dims, split = plan.spatial_dims, run.text.get("split")
     listing = run.listed_cases() if run.lists else find_cases(run.path("dataset_dir"), settings, dims)
@@ -56,7 +56,8 @@ def _read_split(run: Run, plan: Plan) -> tuple[str, list[CaseFingerprint], dict[
         listing = [replace(case, split=None) for case in listing if case.split != "test"]  # training held some out
     if any(case.split and case.annotations for case in listing):
         split, listing = select_split([case for case in listing if case.annotations], split)
-    cases = read_mask_set(listing, settings, dims, plan.channel_names, plan.structures).checked().cases
+    data = read_mask_set(listing, settings, dims, plan.channel_names, plan.structures).checked()
+    cases = data.cases
     labels = [label for case in cases for label in case.labels]
     if not raters_of(labels, plan.structures):
         raise InputError(
@@ -69,7 +70,7 @@ def _read_split(run: Run, plan: Plan) -> tuple[str, list[CaseFingerprint], dict[
         split = split or "all"  # a parent's data, whose validation split did not choose these weights
     by_name = {case.case.name: case for case in _with_saved_splits(cases, seen)}
     split, selected = select_split([case.case for case in by_name.values()], split)
-    return split, [by_name[case.name] for case in selected], seen
+    return split, replace(data, cases=[by_name[case.name] for case in selected]), seen
 
 
 def case_view(item: Mapping[str, Any], structure: str, samples: int) -> CaseView:
@@ -78,29 +79,30 @@ def case_view(item: Mapping[str, Any], structure: str, samples: int) -> CaseView
     return CaseView(f"{item['case'].name}, {structure}", item["source"], item["masks"][structure], estimate)
 
 
-def _publish(run: Run, cases: Sequence[CaseFingerprint], split: str, seen: Mapping[str, str | None]) -> None:
+def _publish(run: Run, data: MaskSet, split: str, seen: Mapping[str, str | None]) -> None:
     from ..reports.evaluation import evaluation_files  # needs pandas, which MONAI Label's environment lacks
 
-    evaluator, by_name = run["evaluator"], {case.case.name: case for case in cases}
+    evaluator = run["evaluator"]
+    by_name = {case.case.name: case for case in data.cases}
 
     def view(name: str, structure: str) -> CaseView:
         item = evaluator.predicted(by_name[name])
         attend = partial(attention_planes, evaluator.folded, item) if isinstance(evaluator.folded, OMBAUNet) else None
         return replace(case_view(item, structure, run["samples"]), attention=attend)
 
-    setup = {"split": split, "samples": run["samples"], "draws": run["draws"]}
+    setup = {"split": split, "samples": run["samples"], "draws": run["draws"], "reference": run.data_settings.reference}
     setup["unfinished_training"] = is_unfinished(Path(run["bundle_root"]))
     scores = [score for case_scores in evaluator.results for score in case_scores]
-    run.output("evaluate").publish(evaluation_files(scores, setup, view, not run["plan"].anonymous, seen))
+    run.output("evaluate").publish(evaluation_files(scores, setup, view, not data.anonymous, seen))
     logger.info("Report: %s", run.path("output_dir") / "report.html")
 
 
 def evaluate_masks(run: Run) -> None:
     """Score one split of ``dataset_dir``, and write the figures and a report into ``output_dir``."""
     plan, output = _with_structures(run.plan(), run.data_settings.structures), run.path("output_dir")
-    split, cases, seen = _read_split(run, plan)
-    run.fill({"dataset#data": tuple(cases), "plan": plan})
+    split, data, seen = _read_split(run, plan)
+    run.fill({"dataset#data": tuple(data.cases), "plan": plan})
     evaluator = run["evaluator"]
     with holding(output):
         evaluator.run()
-        processes.by_first(_publish, run, cases, split, seen)
+        processes.by_first(_publish, run, data, split, seen)

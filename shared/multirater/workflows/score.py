@@ -16,7 +16,8 @@ from ..data.splits import select_split
 from ..data.structures import raters_of, structure_masks
 from ..errors import InputError, listed, raise_faults
 from ..evaluation.accuracy import with_truth
-from ..evaluation.saved import SavedPredictions, find_saved, saved_structures
+from ..evaluation.saved import SavedPredictions, saved_structures
+from ..evaluation.saved_places import find_saved
 from ..evaluation.scores import Score
 from ..evaluation.scores import score as score_structure
 from ..io.formats import read_image
@@ -44,7 +45,7 @@ def _score_masks(
     predictions: Path, listing: Sequence[Case], settings: DataSettings, split: str | None, samples: int
 ) -> dict[str, bytes]:
     split, chosen = select_split([case for case in listing if case.annotations], split)
-    places = find_saved(predictions, chosen)
+    places = find_saved(predictions, chosen, listing)
     _require_all(predictions, [case.name for case in chosen if case.name not in places], split)
     known = saved_structures(places[chosen[0].name]) if chosen and not settings.structures else None
     data = read_mask_set(listing, settings, known=known)
@@ -74,7 +75,7 @@ def _score_masks(
     results = [result for outcome in outcomes if isinstance(outcome, list) for result in outcome]
     if not results:
         raise InputError(f"No mask of the split {split} shows {listed(data.structures)}. Choose another --split.")
-    setup = {"split": split, "samples": max(count for _, count in results)}
+    setup = {"split": split, "samples": max(count for _, count in results), "reference": settings.reference}
     return evaluation_files([result for result, _ in results], setup, view_of, not data.anonymous)
 
 
