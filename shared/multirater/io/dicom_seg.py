@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import hashlib
 import io
 import re
@@ -12,13 +11,14 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import __version__
 from ..errors import InputError, refusing
 from . import dicom
+from .dicom_derived import dicom_name, source_headers, study_time
 from .dicom_geometry import frame_affine
 from .dicom_pixels import frame_attribute, stored_frames
 from .geometry import affine_of, blank_mask, paint
@@ -27,10 +27,7 @@ from .image import Image, Segment
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-OF_PATIENT = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex")
-OF_STUDY = ("StudyID", "StudyDate", "StudyTime", "AccessionNumber", "ReferringPhysicianName")
 STAMP = re.compile(r"(?:Content|Series|InstanceCreation|Contribution)(Date|Time|DateTime)")
-REQUIRED = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID")
 THICKER = 1.5  # times the image's slices, from which a frame covers more than one
 
 
@@ -111,33 +108,19 @@ def read_segments(path: Path, image: Image) -> Iterator[Segment]:
         yield Segment.from_placing(name, path, partial(_placed, dataset, image, drawn))
 
 
-def _source_headers(source: Image) -> tuple[list[Any], np.ndarray]:
-    """The headers that a derived object refers to, and for each of their frames the slice that it became."""
-    if source.format != "dicom" or not source.headers:
-        raise InputError(f"{source.source} is not DICOM, so a DICOM output cannot refer to it. Give the DICOM series.")
-    if missing := [name for name in REQUIRED if not source.headers[0].get(name)]:
-        raise InputError(f"{source.source} has no {missing[0]} for a DICOM output to refer to. Export it with one.")
-    headers = [copy.deepcopy(header) for header in {id(header): header for header in source.headers}.values()]
-    for header in headers:
-        for name in OF_PATIENT + OF_STUDY:  # anonymisers drop them
-            header.setdefault(name, "")
-        if "ImagePositionPatient" in header and not header.get("SliceThickness"):
-            header.SliceThickness = round(source.spacing[2], 6)
-    return headers, np.argsort(source.frames) if len(headers) == 1 else np.arange(len(headers))
-
-
 def _encoded(source: Image, pixels: np.ndarray, labels: Sequence[str], structure: str) -> bytes:
     import highdicom as hd
     from pydicom.sr.codedict import codes
     from pydicom.uid import ExplicitVRLittleEndian, generate_uid
 
-    headers, order = _source_headers(source)
+    headers = source_headers(source)
+    order = np.argsort(source.frames) if len(headers) == 1 else np.arange(len(headers))
     frames = pixels.transpose(2, 1, 0, 3)
     frames = np.ascontiguousarray(frames if (np.diff(order) > 0).all() else frames[order])
     content = [hashlib.sha256(frames.data).hexdigest(), headers[0].SeriesInstanceUID, ascii([structure, *labels])]
     series, instance, dimensions = (generate_uid(entropy_srcs=[kind, *content]) for kind in "abc")
     algorithm = hd.AlgorithmIdentificationSequence("multirater", codes.DCM.ArtificialIntelligence, __version__)
-    texts = [" ".join(label.replace("\\", "/").split())[:64] for label in [structure, *labels]]
+    texts = [dicom_name(label) for label in [structure, *labels]]
     tissue = codes.SCT.Tissue
     binary = pixels.dtype == bool
     segments = [
@@ -162,7 +145,7 @@ def _encoded(source: Image, pixels: np.ndarray, labels: Sequence[str], structure
             specific_character_set="ISO_IR 192",
             transfer_syntax_uid=ExplicitVRLittleEndian,
         )
-    date, time = headers[0].StudyDate or "19000101", headers[0].StudyTime or "000000"
+    date, time = study_time(headers[0])
     stamps = {"Date": date, "Time": time, "DateTime": date + time}
     for element in dataset.iterall():
         if element.keyword == "DimensionOrganizationUID":

@@ -1,4 +1,4 @@
-"""Filling the contours of one slice. A pixel belongs to a contour if its centre is inside it or on it."""
+"""Filling and tracing the contours of one slice. A pixel belongs to a contour if its centre is inside it or on it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .boxes import Box, relative, sizes
+from .boxes import Box, bounding_box, relative, sizes
 
 ON_EDGE = 1e-6  # pixels
 ROUNDING = 0.05  # pixels by which a file's few decimals may move a vertex that was on a pixel's centre
@@ -83,3 +83,38 @@ def fill_contours(polygons: Sequence[np.ndarray], shape: Sequence[int], exclusiv
         if depth % 2 == 0:
             mask[region.box] |= solid
     return mask
+
+
+def _corners(polygon: np.ndarray) -> np.ndarray:
+    """Without the vertices at which a polygon runs straight on."""
+    before, after = polygon - np.roll(polygon, 1, axis=0), np.roll(polygon, -1, axis=0) - polygon
+    return polygon[before[:, 0] * after[:, 1] != before[:, 1] * after[:, 0]]
+
+
+def trace_contours(mask: np.ndarray) -> list[np.ndarray]:
+    """A ``(points, 2)`` polygon for each connected part of a mask, halfway between the pixels inside and outside.
+
+    Holes are joined to their outline by a channel of no width, DICOM's keyhole. So no polygon overlaps another, and
+    readers agree whether they unite contours or alternate between them. No edge runs through a pixel's centre.
+    """
+    from skimage.measure import find_contours
+
+    box = bounding_box(mask)
+    padded = np.pad(mask[box], 1)
+    outlines, holes = [], []
+    for ring in find_contours(padded, 0.5, positive_orientation="high"):
+        is_outline = ring[:-1, 0] @ ring[1:, 1] > ring[1:, 0] @ ring[:-1, 1]
+        points = list(map(tuple, ring[:-1].tolist()))
+        start = points.index(min(points))
+        (outlines if is_outline else holes).append(points[start:] + points[:start])
+    detours: dict[tuple[float, ...], list[tuple[float, ...]]] = {}
+
+    def with_detours(points: list[tuple[float, ...]]) -> list[tuple[float, ...]]:
+        return [each for point in points for each in (point, *detours.pop(point, ()))]
+
+    for hole in sorted(holes, reverse=True):  # a channel leads to the left, to the outline or to another hole
+        x, y = hole[0]
+        left = int(np.flatnonzero(~padded[: int(x), int(y)])[-1])
+        channel = list(dict.fromkeys([(left + 1, y + 0.25), (x - 0.5, y + 0.25)]))
+        detours[left + 0.5, y] = [*channel, *with_detours(hole), hole[0], *channel[::-1], (left + 0.5, y)]
+    return [_corners(np.array(with_detours(outline))) + [side.start - 1 for side in box] for outline in outlines]

@@ -1,21 +1,28 @@
-"""Radiotherapy structure sets. Contours are placed by position, so they need not refer to the image's slices."""
+"""Radiotherapy structure sets, in and out. Contours are placed by position, so they need not refer to the slices."""
 
 from __future__ import annotations
 
+import hashlib
+import io
+import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import nibabel as nib
 import numpy as np
 
-from ..errors import InputError
+from .. import __version__
+from ..errors import InputError, refusing
 from . import dicom
+from .colours import COLOURS
+from .dicom_derived import OF_PATIENT, OF_STUDY, dicom_name, source_headers, study_time
+from .dicom_geometry import frame_affine
 from .geometry import affine_of, blank_mask
 from .image import LPS, Image, Segment
-from .polygons import fill_contours
+from .polygons import fill_contours, trace_contours
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -23,6 +30,7 @@ if TYPE_CHECKING:
 CONTOUR_DATA = 0x30060050
 OFF_PLANE = 0.25  # slices
 MAX_CONTOURS = 2000  # of one structure on one slice
+STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # retired, and still what planning systems expect of the study's reference
 LEAVE_OUT = "or leave it out with --structures"
 
 
@@ -90,3 +98,118 @@ def read_segments(path: Path, image: Image) -> Iterator[Segment]:
         name = str(roi.get("ROIName") or f"ROI_{roi.ROINumber}")
         frame = roi.get("ReferencedFrameOfReferenceUID")
         yield Segment.from_placing(name, path, partial(_rasterised, image, frame, contours))
+
+
+def _item(**attributes: Any) -> Dataset:
+    from pydicom import Dataset
+
+    item = Dataset()
+    for keyword, value in attributes.items():
+        setattr(item, keyword, value)
+    return item
+
+
+def _reference(header: Dataset, frame: int | None = None) -> Dataset:
+    item = _item(ReferencedSOPClassUID=header.SOPClassUID, ReferencedSOPInstanceUID=header.SOPInstanceUID)
+    if frame is not None and int(header.get("NumberOfFrames") or 1) > 1:
+        item.ReferencedFrameNumber = frame + 1
+    return item
+
+
+def _contours(source: Image, mask: np.ndarray) -> Iterator[Dataset]:
+    """Each at the position that its own slice states, which may be rounded off the volume's grid."""
+    for index in np.flatnonzero(mask.any(axis=(0, 1))):
+        header, frame = source.headers[index], source.frames[index]
+        to_lps = LPS @ frame_affine(header, frame)
+        for polygon in trace_contours(mask[..., index]):
+            points = polygon @ to_lps[:3, :2].T + to_lps[:3, 3]
+            text = "\\".join(f"{value:.10g}" for value in points.round(6).ravel().tolist())
+            contour = _item(
+                ContourImageSequence=[_reference(header, frame)],
+                ContourGeometricType="CLOSED_PLANAR",
+                NumberOfContourPoints=len(points),
+            )
+            contour.add_new(CONTOUR_DATA, "OB", text.encode().ljust(len(text) + len(text) % 2))  # implicit VR hides OB
+            yield contour
+
+
+def _structure_set(headers: Sequence[Dataset], rois: Mapping[str, list[Dataset]]) -> Dataset:
+    from pydicom import uid
+
+    first = headers[0]
+    frame = first.FrameOfReferenceUID
+    content = hashlib.sha256(ascii([first.SeriesInstanceUID, {name: len(rois[name]) for name in rois}]).encode())
+    for contour in (contour for contours in rois.values() for contour in contours):
+        content.update(contour[CONTOUR_DATA].value)
+    series = _item(SeriesInstanceUID=first.SeriesInstanceUID, ContourImageSequence=list(map(_reference, headers)))
+    study = _item(
+        ReferencedSOPClassUID=STUDY_CLASS,
+        ReferencedSOPInstanceUID=first.StudyInstanceUID,
+        RTReferencedSeriesSequence=[series],
+    )
+    copied = {keyword: str(first.get(keyword) or "") for keyword in (*OF_PATIENT, *OF_STUDY, "StudyInstanceUID")}
+    date, time = study_time(first)
+    dataset = _item(
+        **copied,
+        SOPClassUID=uid.RTStructureSetStorage,
+        SOPInstanceUID=uid.generate_uid(entropy_srcs=["instance", content.hexdigest()]),
+        SeriesInstanceUID=uid.generate_uid(entropy_srcs=["series", content.hexdigest()]),
+        Modality="RTSTRUCT",
+        SeriesNumber=902,
+        InstanceNumber=1,
+        OperatorsName="",
+        Manufacturer="multirater",
+        SoftwareVersions=__version__,
+        FrameOfReferenceUID=frame,
+        PositionReferenceIndicator="",
+        StructureSetLabel="multirater",
+        StructureSetDate=date,
+        StructureSetTime=time,
+        ApprovalStatus="UNAPPROVED",
+        ReferencedFrameOfReferenceSequence=[_item(FrameOfReferenceUID=frame, RTReferencedStudySequence=[study])],
+        StructureSetROISequence=[],
+        ROIContourSequence=[],
+        RTROIObservationsSequence=[],
+    )
+    if not "".join([*copied.values(), *rois]).isascii():  # some planning systems refuse UTF-8
+        dataset.SpecificCharacterSet = "ISO_IR 192"
+    for number, (name, contours) in enumerate(rois.items(), start=1):
+        dataset.StructureSetROISequence.append(
+            _item(
+                ROINumber=number, ReferencedFrameOfReferenceUID=frame, ROIName=name, ROIGenerationAlgorithm="AUTOMATIC"
+            )
+        )
+        colour = list(bytes.fromhex(COLOURS[(number - 1) % len(COLOURS)][1:]))
+        drawn = {"ContourSequence": contours} if contours else {}
+        dataset.ROIContourSequence.append(_item(ReferencedROINumber=number, ROIDisplayColor=colour, **drawn))
+        dataset.RTROIObservationsSequence.append(
+            _item(ObservationNumber=number, ReferencedROINumber=number, RTROIInterpretedType="", ROIInterpreter="")
+        )
+    return dataset
+
+
+def rtstruct_bytes(source: Image, masks: Mapping[str, np.ndarray] | Iterable[tuple[str, np.ndarray]]) -> bytes:
+    """An RTSTRUCT that refers to a DICOM series, with a region of interest for each named mask on its grid.
+
+    Masks are taken one at a time. Identifiers derive from the content, so the same command writes the same bytes.
+    """
+    import pydicom
+
+    headers = source_headers(source)
+    if not headers[0].get("FrameOfReferenceUID") or frame_affine(headers[0], 0) is None:
+        raise InputError(f"{source.source} has no position or frame of reference for contours. Export it with both.")
+    rois: dict[str, list[Dataset]] = {}
+    for name, mask in masks.items() if isinstance(masks, Mapping) else masks:
+        rois[dicom_name(name, rois)] = list(_contours(source, np.atleast_3d(mask).astype(bool, copy=False)))
+    buffer = io.BytesIO()
+    with (
+        refusing(f"{source.source} lacks what an RTSTRUCT needs", "Export it with all its fields."),
+        warnings.catch_warnings(action="ignore"),  # of the source's values, and of the arguments that pydicom 2.4 needs
+    ):
+        dataset = _structure_set(headers, rois)
+        dataset.file_meta = pydicom.dataset.FileMetaDataset()
+        dataset.file_meta.TransferSyntaxUID = (
+            pydicom.uid.ImplicitVRLittleEndian
+        )  # explicit ones limit a contour's length
+        pydicom.dcmwrite(buffer, dataset, write_like_original=False)
+    return buffer.getvalue()
