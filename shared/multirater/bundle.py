@@ -24,19 +24,21 @@ from .losses.confusion import ConfusionLoss
 from .losses.segmentation import MultiRaterLoss
 from .networks.bayesian import Conv, Stochastic, gaussian_kl
 from .networks.blocks import ConvUnit, Decoder, Encoder, conv_block, folded, join, pad_to_multiple, upsample
-from .networks.confusion import ConfusionClassifier
+from .networks.confusion import ConfusionClassifier, ImageConfusionClassifier
 from .networks.ensemble import Ensemble
 from .networks.omba_unet import OMBAUNet
+from .networks.pretrained import PretrainedEncoder
 from .networks.segmenter import Segmenter, stack_heads
 from .planning.stored import load_plan, stored_plan
 from .scripts import Script
 from .system.devices import default_device
 from .training.batches import PrepareBatch, TrainingInferer, training_loader, validation_loader
 from .training.cache import ExampleCache
+from .training.classifiers import VoteValidator
 from .training.handlers import Checkpoints, Progress
 from .training.known_raters import AlignClasses, confusion_prior
 from .training.optimizer import KernelMuon, parameter_groups, polynomial_schedule
-from .training.validation import Validator, VoteValidator
+from .training.validation import Validator
 from .transforms.augmentation import Augmentation
 from .transforms.load import LoadClassExample, LoadExample
 from .workflows.monai_workflow import root, run_in_workflow, started_by_label

@@ -9,6 +9,8 @@ DATA = {
     "assume_hounsfield": "True skips the check that CT values are Hounsfield units",
     "no_label": "a table's marks for no label, such as \"['-1', 'NA']\"",
     "rater_columns": "the columns of a wide table that are raters, such as ann,bob",
+    "feature_columns": "the columns of a table that hold its items' features; default: detected",
+    "order": "a table's classes as grades from lowest to highest, such as mild,moderate,severe",
     "layout": "such as case_folders, rater_folders, nnunet or images (no masks); default: detected",
     "reference": "the rater who is the gold standard; the others are measured against them",
 }
@@ -36,6 +38,9 @@ TRAIN = {
     "modality": "ct or other; default: by the images",
     "working_size": "images are shrunk until a typical one's longest side is this",
     "field": "the network sees only this many central voxels across",
+    "backbone": "a pretrained encoder for class labels: a Hugging Face name or a folder",
+    "freeze": "False also trains the backbone, which wants a GPU",
+    "cross_fit": "train on folds first, to calibrate a classifier; default: True for features and a frozen backbone",
     "priors": "known skills by annotator of classes, such as \"{'ann': 0.95}\"",
 }
 SAMPLING = {

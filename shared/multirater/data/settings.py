@@ -50,6 +50,8 @@ class DataSettings:
         assume_hounsfield: do not check that CT values are Hounsfield units.
         no_label: the marks in a table that stand for no label, beside an empty cell and NA among numbers.
         rater_columns: the columns of a wide table that are raters.
+        feature_columns: the columns of a table that hold its items' features.
+        order: a table's classes as grades, from the lowest to the highest.
         layout: the only layout that a folder is read in.
         reference: the rater who is the gold standard.
     """
@@ -62,6 +64,8 @@ class DataSettings:
     assume_hounsfield: bool = False
     no_label: Sequence[str] | None = None
     rater_columns: Sequence[str] | None = None
+    feature_columns: Sequence[str] | None = None
+    order: Sequence[str] | None = None
     layout: str | None = None
     reference: str | None = None
 
@@ -74,6 +78,6 @@ class DataSettings:
     def from_values(cls, values: Mapping[str, Any]) -> DataSettings:
         """From those of some settings that are about the data, as typed on a command line or in a config."""
         readers: dict[str, Any] = {"structures": _structures, "no_label": _texts, "rater_columns": _texts}
-        readers["reference"] = str
+        readers |= {"feature_columns": _texts, "order": _texts, "reference": str}
         given = {field.name: values[field.name] for field in fields(cls) if values.get(field.name) is not None}
         return cls(**{name: readers[name](value) if name in readers else value for name, value in given.items()})

@@ -4,16 +4,39 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ..fusion.annotators import ConfusionPrior
 
 TINY = 1e-8
+MOST_SHIFT = 10.0
 
 
-def label_losses(probabilities: Tensor, matrices: Tensor, batch: dict[str, Tensor]) -> Tensor:
+def label_likelihoods(matrices: Tensor, batch: dict[str, Tensor], shifts: Tensor | None = None) -> Tensor:
+    """``(batch, annotations, true)`` probabilities of the observed labels.
+
+    Args:
+        shifts: per annotation, added to the log-odds that its rater is right.
+    """
+    likelihoods = matrices[batch["rater"], :, batch["label"]]
+    if shifts is None:
+        return likelihoods
+    gain = shifts.clamp(-MOST_SHIFT, MOST_SHIFT).expm1()[..., None]
+    is_right = F.one_hot(batch["label"], matrices.shape[1])
+    return likelihoods * (1 + gain * is_right) / (1 + gain * matrices.diagonal(dim1=1, dim2=2)[batch["rater"]])
+
+
+def label_losses(probabilities: Tensor, likelihoods: Tensor, present: Tensor) -> Tensor:
     """The negative log-likelihood of each observed label, as ``(batch, annotations)``; 0 where there is none."""
-    likelihoods = (probabilities[:, None] * matrices[batch["rater"], :, batch["label"]]).sum(dim=2)
-    return -(likelihoods + TINY).log() * batch["present"]
+    return -((probabilities[:, None] * likelihoods).sum(dim=2) + TINY).log() * present
+
+
+def clearest(probabilities: Tensor, share: float) -> Tensor:
+    """Which items are among that share of their likeliest class with the highest probability, rounding at random."""
+    confidence, likeliest = probabilities.max(dim=1)
+    alike = likeliest[:, None] == likeliest
+    ranks = (alike & (confidence > confidence[:, None])).sum(dim=1)
+    return ranks + torch.rand_like(confidence) < share * alike.sum(dim=1)
 
 
 class ConfusionLoss:
@@ -21,15 +44,23 @@ class ConfusionLoss:
 
     That mean weighs raters by their labels. The prior's pseudo-counts are spread over the training set.
 
-    The matrices learn from the network's probabilities raised to the power ``sharpening``. At 1, as in the paper, the
-    network may take mistakes that all raters share for an ambiguous image. Above 1, it takes ambiguity for mistakes.
+    The likelihood cannot tell a mistake that all raters share from an ambiguous image. Anchor points settle it: the
+    clearest images of each class are taken to be unambiguous, so what raters get wrong on those is confusion.
+
+    Args:
+        sharpening: on anchors, the matrices learn from the network's probabilities raised to this power. The paper's
+            loss has 1.
+        anchors: their share of each class's images in a batch.
     """
 
-    def __init__(self, dataset: Any, prior: ConfusionPrior, trace: float = 0.01, sharpening: float = 1.0) -> None:
+    def __init__(
+        self, dataset: Any, prior: ConfusionPrior, trace: float = 0.01, sharpening: float = 1.0, anchors: float = 1.0
+    ) -> None:
         self.dataset = dataset
         self.prior = prior
         self.trace = trace
         self.sharpening = sharpening
+        self.anchors = anchors
 
     def __call__(self, output: dict[str, Tensor], batch: dict[str, Tensor]) -> Tensor:
         probabilities, matrices = output["probabilities"], output["matrices"]
@@ -37,8 +68,11 @@ class ConfusionLoss:
         mean = torch.einsum("r,rts->ts", matrices.new_tensor(labels / labels.sum()), matrices)
         trace = mean.gather(1, output["order"][:, None]).sum()  # the diagonal from before any renaming
         pseudo_counts = self.prior.pseudo_counts(matrices.detach().cpu().numpy() * labels[:, None, None])
+        pseudo_counts[labels == 0] = 0  # a rater who is absent from a fine-tuning keeps their matrix
         prior = -(matrices.new_tensor(pseudo_counts) * (matrices + TINY).log()).sum() / len(self.dataset)
-        sharpened = (self.sharpening * probabilities.detach().log()).softmax(dim=1)
-        of_network = label_losses(probabilities, matrices.detach(), batch).sum()
-        of_matrices = label_losses(sharpened, matrices, batch).sum()
+        powers = torch.where(clearest(probabilities.detach(), self.anchors), self.sharpening, 1.0)
+        sharpened = (powers[:, None] * probabilities.detach().log()).softmax(dim=1)
+        likelihoods = label_likelihoods(matrices, batch, output.get("shifts"))
+        of_network = label_losses(probabilities, likelihoods.detach(), batch["present"]).sum()
+        of_matrices = label_losses(sharpened, likelihoods, batch["present"]).sum()
         return (of_network + of_matrices - of_matrices.detach()) / len(probabilities) + self.trace * trace + prior

@@ -17,6 +17,8 @@ class ConfusionClassifier(nn.Module):
     Args:
         classifier: any network from an item to `width` numbers.
         shared: one matrix for all raters.
+        encoder: from images to the vectors that the classifier takes. An item that is a vector already skips it.
+        temperature: divides the log-probabilities outside training.
 
     Attributes:
         order: which of the classifier's outputs each class is. Known experts may rename them.
@@ -24,8 +26,18 @@ class ConfusionClassifier(nn.Module):
 
     order: Tensor
 
-    def __init__(self, classifier: nn.Module, classes: int, raters: int, shared: bool = False) -> None:
+    def __init__(
+        self,
+        classifier: nn.Module,
+        classes: int,
+        raters: int,
+        shared: bool = False,
+        encoder: nn.Module | None = None,
+        temperature: float = 1.0,
+    ) -> None:
         super().__init__()
+        self.encoder = encoder
+        self.temperature = float(temperature)
         self.classifier = classifier
         self.raters = raters
         self.confusion = nn.Parameter((6 * torch.eye(classes) - 5).repeat(1 if shared else raters, 1, 1))
@@ -41,8 +53,20 @@ class ConfusionClassifier(nn.Module):
         """From those outputs to log-probabilities."""
         return outputs.log_softmax(dim=1)
 
+    def outputs(self, image: Tensor) -> Tensor:
+        """The classifier's `width` numbers for each item."""
+        if self.encoder is not None:  # noqa: SIM102, as TorchScript must see this test alone
+            if image.dim() > 2:
+                image = self.encoder(image)
+        return self.classifier(image).flatten(1).float()
+
+    def log_probabilities(self, outputs: Tensor) -> Tensor:
+        """Of each true class."""
+        interpreted = self.interpret(outputs).index_select(1, self.order)
+        return interpreted if self.training else (interpreted / self.temperature).log_softmax(dim=1)
+
     def forward(self, image: Tensor) -> Tensor:
-        return self.interpret(self.classifier(image).flatten(1).float()).index_select(1, self.order)
+        return self.log_probabilities(self.outputs(image))
 
     def matrices(self) -> Tensor:
         """``(raters, true, observed)``, each row adding up to 1."""
@@ -64,3 +88,34 @@ class ConfusionClassifier(nn.Module):
         """Call class ``renaming[c]`` class ``c`` from now on. Each rater's expected labels stay the same."""
         self.order.copy_(self.order[renaming])
         self.confusion.data.copy_(self.confusion.data[:, renaming])
+
+
+class ImageConfusionClassifier(ConfusionClassifier):
+    """Confusion that depends on the image: one more output, its clarity, shifts each rater's odds of being right.
+
+    Attributes:
+        sensitivity: per rater, the change in those log-odds for one standard deviation of clarity.
+    """
+
+    def __init__(self, classifier: nn.Module, classes: int, raters: int, **options: Any) -> None:
+        super().__init__(classifier, classes, raters, **options)
+        self.standardise = nn.BatchNorm1d(1, affine=False)
+        self.sensitivity = nn.Parameter(torch.full([raters], 0.5))
+
+    @staticmethod
+    def width(classes: int, raters: int) -> int:
+        return classes + 1
+
+    def interpret(self, outputs: Tensor) -> Tensor:
+        return outputs[:, :-1].log_softmax(dim=1)
+
+    @torch.jit.unused
+    def forward_train(self, batch: Any) -> Any:
+        """Also the ``shifts`` of the log-odds, as ``(batch, annotations)``."""
+        outputs = self.outputs(batch["image"])
+        return {
+            "probabilities": self.log_probabilities(outputs).exp(),
+            "matrices": self.matrices(),
+            "order": self.order,
+            "shifts": self.standardise(outputs[:, -1:]) * self.sensitivity[batch["rater"]],
+        }

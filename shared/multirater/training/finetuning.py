@@ -4,11 +4,9 @@ import logging
 import re
 from collections.abc import Mapping
 
-import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..planning.class_plan import ClassPlan
 from ..planning.plan import Plan
 
 logger = logging.getLogger(__name__)
@@ -41,19 +39,3 @@ def inherit(network: nn.Module, weights: Mapping[str, Tensor], earlier: Plan, pl
         logger.info("Raters that keep their decoders: %s", ", ".join(plan.raters[k] for k in sources) or "none")
     if fresh:
         logger.info("Starting afresh, as their shapes differ: %s", ", ".join(fresh))
-
-
-def inherit_classifier(network: nn.Module, weights: Mapping[str, Tensor], earlier: ClassPlan, plan: ClassPlan) -> None:
-    """Load the classifier's layers that fit. With the same classes, raters of the same name keep their matrices."""
-    state = network.state_dict()
-    fitting = {name: tensor for name, tensor in weights.items() if name in state and tensor.shape == state[name].shape}
-    if len(fitting) < len(state) / 2:
-        raise InputError(UNFIT.format(len(fitting), len(state)))
-    fitting.pop("confusion", None)
-    if list(earlier.classes) != list(plan.classes):
-        fitting.pop("order", None)
-    elif len(weights["confusion"]) == len(earlier.raters) and len(state["confusion"]) == len(plan.raters):
-        known = dict(zip(earlier.raters, weights["confusion"], strict=True))
-        initial = zip(plan.raters, state["confusion"].cpu(), strict=True)
-        fitting["confusion"] = torch.stack([known.get(rater, matrix) for rater, matrix in initial])
-    network.load_state_dict(state | fitting)

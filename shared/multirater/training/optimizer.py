@@ -14,6 +14,7 @@ from ..system.devices import has_bfloat16
 WARM_UP = 0.05
 MOMENTUM = 0.95
 CONFUSION_RATE = 0.05
+PRETRAINED_RATE = 2e-5
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:
@@ -37,13 +38,15 @@ def parameter_groups(network: nn.Module) -> list[dict[str, Any]]:
     """A network's parameters for any torch optimiser. The first group, marked ``muon``, holds the spatial kernels.
 
     Biases, normalisation and the spread of Bayesian weights do not decay. Nor do confusion matrices, which have far to
-    go and a rate of their own.
+    go and a rate of their own. A pretrained encoder has a low rate.
     """
     kernels = {module.weight for module in network.modules() if _has_spatial_kernel(module)}
-    spatial, decaying, no_decay, confusion = [], [], [], []
+    spatial, decaying, no_decay, confusion, pretrained = [], [], [], [], []
     for name, parameter in network.named_parameters():
-        if name == "confusion":
+        if name in ("confusion", "sensitivity"):
             confusion.append(parameter)
+        elif name.startswith("encoder.pretrained."):
+            pretrained.append(parameter)
         elif parameter.dim() == 1 or name.endswith("rho"):
             no_decay.append(parameter)
         elif parameter in kernels:
@@ -55,6 +58,7 @@ def parameter_groups(network: nn.Module) -> list[dict[str, Any]]:
         {"params": decaying},
         {"params": no_decay, "weight_decay": 0},
         {"params": confusion, "weight_decay": 0, "lr": CONFUSION_RATE},
+        *([{"params": pretrained, "weight_decay": 0, "lr": PRETRAINED_RATE}] if pretrained else []),
     ]
 
 

@@ -7,7 +7,6 @@ import torch
 from monai.engines import Evaluator
 from torch.utils.data import DataLoader
 
-from ..losses.confusion import label_losses
 from ..metrics import generalized_energy_distance
 from ..networks.blocks import folded
 from ..system import processes
@@ -54,13 +53,3 @@ class Validator(Evaluator):
             super().run(global_epoch)
         if measured := [score for scores in processes.gather(self.measured) for score in scores]:
             self.scores[global_epoch] = self.state.metrics[self.metric] = sum(measured) / len(measured)
-
-
-class VoteValidator(Validator):
-    """Measures the negative log-likelihood of the held-out class labels. It needs no true label."""
-
-    metric, title = "val_nll", "negative log-likelihood"
-
-    def _measure(self, batch: Any) -> list[float]:
-        probabilities = torch.from_numpy(self.inferer(batch["image"], self.folded))
-        return label_losses(probabilities, self.folded.matrices().cpu(), batch)[batch["present"]].tolist()

@@ -23,13 +23,15 @@ LEAST = dict.fromkeys(COUNTS, 1) | dict.fromkeys(("working_size", "field", "regi
 BELOW = {"val_fraction": 1, "seed": 2**63, "draws": 10_001, "samples": 10_001, "save_samples": 10_001}
 OPTIONAL_NUMBERS = ("field", "region", "minutes", "folds")
 FRACTIONS = ("val_fraction", "learning_rate", "minutes")  # a trained bundle may have stored a whole number, such as 0
-TEXT = ("dataset_dir", "output_dir", "split", "points")
+TEXT = ("dataset_dir", "output_dir", "split", "points", "backbone")
 USER_TEXT = (
     *TEXT,
     "structures",
     "priors",
     "no_label",
     "rater_columns",
+    "feature_columns",
+    "order",
     "reference",
 )  # kept out of the config, where $ and @ are code
 COMMON: dict[str, Any] = asdict(DataSettings()) | {"backend": None, "timeout_minutes": 60}  # every run takes these

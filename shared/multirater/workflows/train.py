@@ -13,7 +13,8 @@ import torch
 from ..data.seen_images import SeenImages
 from ..io.weights import WEIGHTS, load_tensors
 from ..networks.ensemble import Ensemble, first_member
-from ..training.finetuning import inherit, inherit_classifier
+from ..training.classifiers import inherit_classifier
+from ..training.finetuning import inherit
 from . import class_training, mask_training
 from .fit import check_output, fit
 from .folds import CrossValidation

@@ -29,9 +29,9 @@ def _texts(value: Any) -> Iterator[str]:
         yield value
 
 
-def _checked(path: Path) -> bytes:
+def _checked(path: Path, has_backbone: bool) -> bytes:
     content = path.read_bytes()
-    if len(content) > LARGEST:
+    if len(content) > LARGEST and not (has_backbone and path.name == "model.pt"):
         raise InputError(f"{path} is above the Model Zoo's limit of {LARGEST:,} bytes. Make it smaller.")
     if path.suffix in (".json", ".yaml", ".conf", ".py", ".md", ".txt"):
         with reading(path):
@@ -48,7 +48,9 @@ def bundle_contents(bundle: Path) -> dict[str, bytes]:
             raise InputError(f"{path} is missing or empty, and the Model Zoo requires it. Add it.")
     figures = [f"docs/{name}" for name in FIGURE.findall((bundle / CARD).read_text("utf-8", "replace"))]
     paths = {path for pattern in (*REQUIRED, *OPTIONAL, *figures) for path in bundle.glob(pattern)}
-    files = {path.relative_to(bundle).as_posix(): _checked(path) for path in sorted(paths) if path.name[0] != "."}
+    has_backbone = b"bundle.PretrainedEncoder" in (bundle / "configs/inference.json").read_bytes()
+    visible = [path for path in sorted(paths) if path.name[0] != "."]
+    files = {path.relative_to(bundle).as_posix(): _checked(path, has_backbone) for path in visible}
     if DATA_LICENSE.strip() in " ".join(files[TERMS].decode().split()):
         raise InputError(f"{bundle / TERMS} still has its placeholder sentence. Replace that with the data's terms.")
     files |= {name: path.read_bytes() for name, path in named_scripts(bundle).items()}
