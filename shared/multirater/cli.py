@@ -46,6 +46,13 @@ def _score(arguments: argparse.Namespace) -> None:
     print(f"Report: {arguments.output_dir / 'report.html'}")
 
 
+def _compare(arguments: argparse.Namespace) -> None:
+    from .workflows.compare import compare
+
+    compare(arguments.scores_a, arguments.scores_b, arguments.output_dir, arguments.overwrite)
+    print(f"Report: {arguments.output_dir / 'report.html'}")
+
+
 def _simulate(arguments: argparse.Namespace) -> None:
     from .workflows.simulate import simulate
 
@@ -202,6 +209,9 @@ def _parser() -> argparse.ArgumentParser:
     score = command(_score, "score any tool's saved predictions against every rater", predictions=saved, data=data)
     score.add_argument("--split", help=options.EVALUATE["split"])
     score.add_argument("--samples", type=int, default=100, help="level sets of a probability map; default: %(default)s")
+    first = "the output folder of evaluate or score, or its cases.csv"
+    second = "another, of the same cases; differences are B less A"
+    command(_compare, "give paired differences between two sets of scores", scores_a=first, scores_b=second)
 
     purpose = "make eroded, unchanged and dilated raters from single labels"
     simulate = command(_simulate, purpose, data="a labelled folder or manifest")
