@@ -176,6 +176,8 @@ class SavedPredictions:
         paths = [path for path in sorted(place.iterdir()) if not path.name.startswith(".")]
         folders = [path for path in paths if (path / PROBABILITY).exists()]
         images = [path for path in paths if path.is_file() and format_of(path)]
+        if len(paths) == 1 and paths[0].is_dir() and not folders:  # as in <case>/segmentations/<structure>
+            return self._files(paths[0])
         parts = {squeezed_name(image_stem(path.name)): path for path in images + folders}
         named: dict[str, tuple[Path, tuple[str, ...]]] = {}
         for name in names:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..data.cases import Case
-from ..data.channels import match_channels
 from ..data.label_set import LabelSet
 from ..data.layouts.label_table import IMAGE, LABEL, class_name, header_rank
 from ..data.layouts.registry import find_data
@@ -20,7 +19,6 @@ from ..evaluation.saved import SavedPredictions, saved_structures
 from ..evaluation.saved_places import find_saved
 from ..evaluation.scores import Score
 from ..evaluation.scores import score as score_structure
-from ..io.formats import read_image
 from ..io.tables import read_table, unguarded
 from ..reports.accuracy import accuracy_files
 from ..reports.evaluation import evaluation_files
@@ -67,8 +65,7 @@ def _score_masks(
     def view_of(name: str, structure: str) -> CaseView:
         case, estimate = cases[name], saved.read(name)(structure)
         raters = structure_masks(case.labels, data.structures, structure, case.image.shape)
-        image = read_image(match_channels(case.case.images, data.channel_names), case.image.spatial_dims)
-        return CaseView(f"{name}, {structure}", image, raters, estimate)
+        return CaseView(f"{name}, {structure}", data.read_image(case), raters, estimate)
 
     outcomes = list(attempts(scores, list(places), "Scoring", threads=1))  # one prediction in memory at a time
     raise_faults(outcome for outcome in outcomes if isinstance(outcome, InputError))
