@@ -136,6 +136,7 @@ class SavedPredictions:
     def __init__(self, places: Mapping[str, Path], data: MaskSet, settings: DataSettings, samples: int) -> None:
         self.places = places
         self.structures = data.structures
+        self.read_image = data.read_image
         self.settings = settings
         self.samples = samples
         self.cases = {case.case.name: case for case in data.cases}
@@ -238,7 +239,7 @@ class SavedPredictions:
         return self._from_channels(path, maps, names, is_binary=values is not None)
 
     def _from_segments(self, case: str, path: Path, names: Sequence[str]) -> Estimates:
-        image = read_file(self.cases[case].case.path, self.cases[case].image.spatial_dims)  # for its DICOM headers
+        image = self.read_image(self.cases[case])  # for its DICOM headers
         is_named = len(names) < len(self.structures)
         segments = read_mask(Annotation("saved", path, names[0] if is_named else None), image)
         if len(segments) == len(names) == 1 and not self.raters_name_structures:
