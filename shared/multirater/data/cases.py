@@ -41,6 +41,7 @@ class Case:
         skipped: files that sit where a rater's would, in a format that is not read.
         structures: the label values of each structure, where the data set names them.
         notes: what the layout left out of the data set, and why.
+        predictions: files that the grid must hold too, where the masks are segments that come without a grid.
     """
 
     name: str
@@ -54,6 +55,7 @@ class Case:
     skipped: tuple[Path, ...] = ()
     structures: tuple[tuple[str, tuple[int, ...]], ...] = ()
     notes: tuple[str, ...] = ()
+    predictions: tuple[Path, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.patient:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -107,13 +108,13 @@ def _read_masks(case: Case, image: Image) -> tuple[tuple[LabelMap, ...], dict[An
     return tuple(labels), faults
 
 
-def _grid_of(annotations: Iterable[Annotation], spatial_dims: int | None) -> Image:
+def _grid_of(annotations: Iterable[Annotation], spatial_dims: int | None, others: Sequence[Path] = ()) -> Image:
     """The grid of the first label map that can be read, or else one around the files of named segments."""
     segmented, faults = [], []
-    for path in filter(None, (annotation.mask for annotation in annotations)):
+    for path in filter(None, [*(annotation.mask for annotation in annotations), *others]):
         try:
             if not segment_reader(path):
-                mask = read_file(path, spatial_dims, is_mask=True)
+                mask = read_file(path, None if path in others else spatial_dims, is_mask=True)
                 return replace(mask, voxels=np.broadcast_to(np.uint8(0), (1, *mask.voxels.shape[1:])))
             segmented.append(path)
         except InputError as error:
@@ -126,7 +127,7 @@ def _grid_of(annotations: Iterable[Annotation], spatial_dims: int | None) -> Ima
 def fingerprint_masks(case: Case, spatial_dims: int | None) -> CaseFingerprint:
     """Read a case that has no image, on the grid that most of its masks have."""
     try:
-        grid = _grid_of(case.annotations, spatial_dims)
+        grid = _grid_of(case.annotations, spatial_dims, case.predictions)
     except InputError as error:
         raise InputError(f"Case {case.name}: {error}") from error
     labels, faults = _read_masks(case, grid)

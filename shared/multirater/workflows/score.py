@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..data.cases import Case
@@ -19,6 +20,7 @@ from ..evaluation.saved import SavedPredictions, saved_structures
 from ..evaluation.saved_places import find_saved
 from ..evaluation.scores import Score
 from ..evaluation.scores import score as score_structure
+from ..io.formats import format_of
 from ..io.tables import read_table, unguarded
 from ..reports.accuracy import accuracy_files
 from ..reports.evaluation import evaluation_files
@@ -39,12 +41,19 @@ def _require_all(predictions: Path, missing: Sequence[str], split: str) -> None:
         )
 
 
+def _with_prediction(case: Case, place: Path | None) -> Case:
+    """Or a grid around the raters' contours would cut off what the prediction has beyond them."""
+    paths = [place, *sorted(place.rglob("[!.]*"))] if place else []
+    return replace(case, predictions=tuple(path for path in paths if path.is_file() and format_of(path)))
+
+
 def _score_masks(
     predictions: Path, listing: Sequence[Case], settings: DataSettings, split: str | None, samples: int
 ) -> dict[str, bytes]:
     split, chosen = select_split([case for case in listing if case.annotations], split)
     places = find_saved(predictions, chosen, listing)
     _require_all(predictions, [case.name for case in chosen if case.name not in places], split)
+    listing = [case if case.images else _with_prediction(case, places.get(case.name)) for case in listing]
     known = saved_structures(places[chosen[0].name]) if chosen and not settings.structures else None
     data = read_mask_set(listing, settings, known=known)
     if known and not any(raters_of(case.labels, known) for case in data.cases):
