@@ -1,19 +1,13 @@
 import numpy as np
 import pytest
-from scipy import integrate, ndimage, stats
+from scipy import integrate, stats
 
-from multirater.metrics.calibration import calibration_curve, calibration_sums, crps, dilated, error_auc, risk_coverage
+from multirater.metrics.calibration import calibration_curve, calibration_sums, crps, error_auc, risk_coverage
 
 
 def test_calibration_error_weighs_each_bins_gap_by_its_size():
     sums = calibration_sums(np.array([0, 0, 0, 1.0]), np.array([0, 0, 0.6, 0.8]))
     assert calibration_curve(sums)["error"] == pytest.approx((0.6 + 0.2) / 4)
-
-
-@pytest.mark.parametrize("shape", [(30, 20), (14, 3, 25), (20, 20, 1)])
-def test_dilation_is_scipys(shape):
-    mask = np.random.default_rng(0).random(shape) < 0.01
-    np.testing.assert_array_equal(dilated(mask, 2), ndimage.maximum_filter(mask, 5, mode="constant"))
 
 
 def test_error_auc_is_the_mann_whitney_statistic_with_ties():

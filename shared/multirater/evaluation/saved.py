@@ -73,8 +73,10 @@ def _map(path: Path, image: Image) -> np.ndarray:
 def _from_our_folder(folder: Path, image: Image, samples: int) -> Estimate:
     """The output of fusion, or that of inference as the evaluation would have had it."""
     probability = as_probabilities(_map(folder / PROBABILITY, image), str(folder / PROBABILITY))
+    paths = {name: folder / f"{name}.nii.gz" for name in ("disagreement", "epistemic")}
+    maps = {name: partial(_map, path, image) for name, path in paths.items() if path.exists()}
     if not (folder / SUMMARY).exists():
-        return Estimate.from_probability(probability, samples)
+        return replace(Estimate.from_probability(probability, samples), maps=maps)
     if not (folder / "sample_bits.npz").exists():
         raise InputError(f"{folder} lacks sample_bits.npz. Run the inference again to write it.")
     with reading(folder):
@@ -86,7 +88,7 @@ def _from_our_folder(folder: Path, image: Image, samples: int) -> Estimate:
         weighted_vote(summary["weights"], (read() for read in masks.values())),
         summary["samples"],
         packed,
-        maps={name: partial(_map, folder / f"{name}.nii.gz", image) for name in ("disagreement", "epistemic")},
+        maps,
         rater_masks={name.removeprefix("rater_"): read for name, read in masks.items() if name.startswith("rater_")},
         postprocessed=_map(folder / "consensus.nii.gz", image) > 0,
         assessment=summary,

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 from scipy.special import ndtri
 
 from ..io.boxes import bounding_box, grown
 from ..io.image import Image, has_geometry
-from ..metrics.calibration import BINS, calibration_curve, crps, dilated, error_auc, probability_bins
+from ..metrics.calibration import BINS, calibration_curve, crps, error_auc, probability_bins
 from ..metrics.overlap import BLOCK
 from .estimates import Estimate
 
@@ -25,10 +26,10 @@ def voxel_figures(estimate: Estimate, masks: Sequence[np.ndarray]) -> tuple[dict
     for mask in masks:
         marked |= mask
     box = grown(bounding_box(marked), REGION_MARGIN, REGION_MARGIN, marked.shape)
-    region = dilated(marked[box], REGION_MARGIN)
+    region = ndimage.maximum_filter(marked[box].T, 2 * REGION_MARGIN + 1)  # transposed, to be in the order of memory
 
     def in_region(values: np.ndarray) -> np.ndarray:
-        return values[box].T[region.T]  # in the order of memory
+        return values[box].T[region]
 
     probability = in_region(estimate.probability).clip(0, 1)
     drawn = np.array([in_region(mask) for mask in masks])

@@ -30,18 +30,6 @@ def calibration_curve(sums: np.ndarray) -> dict[str, Any]:
     }
 
 
-def dilated(mask: np.ndarray, radius: int) -> np.ndarray:
-    """A mask dilated by a cube. Shifted copies take a tenth of the time of SciPy's filters."""
-    result = mask.copy(order="K")
-    for axis in range(mask.ndim):
-        along = np.moveaxis(result, axis, 0)
-        for _ in range(radius):
-            before = along.copy(order="K")
-            along[1:] |= before[:-1]
-            along[:-1] |= before[1:]
-    return result
-
-
 def error_auc(uncertainty: np.ndarray, wrong: np.ndarray) -> float | None:
     """How often a wrong voxel is more uncertain than a right one, a tie counting half. None without both kinds."""
     if wrong.all() or not wrong.any():

@@ -62,7 +62,8 @@ def interval_chart(table: pd.DataFrame) -> list[Figure]:
     rows = _spread(rows, "rater_volume", MOST_INTERVALS)
     low, high = (100 * (rows[end].astype(float) / rows["rater_volume"] - 1) for end in ("volume_low", "volume_high"))
     axes = _axes(2 * SIDE, 3.2)
-    axes.vlines(range(len(rows)), low, high, color=BLUE, linewidth=5, capstyle="round")
+    axes.vlines(range(len(rows)), low, high, color=BLUE, linewidth=5)
+    axes.plot(range(len(rows)), (low + high) / 2, "s", color=BLUE, markersize=4)  # shows an interval without width
     axes.axhline(0, color=RED, linestyle="--")
     axes.set_xlim(-1, len(rows))
     axes.set(xlabel="Cases, from the smallest volume to the largest", ylabel="From the raters' mean (%)", xticks=[])

@@ -10,7 +10,7 @@ from ..evaluation.trust import REGION_MARGIN
 from .charts import calibration_chart
 from .meanings import DIFFERENCE_COLUMNS, PAIRED_METHOD, difference_cells, difference_text
 from .page import Figure, Section, Table
-from .score_charts import difference_chart, interval_chart, risk_coverage_chart, scatter_chart
+from .score_charts import MOST_INTERVALS, difference_chart, interval_chart, risk_coverage_chart, scatter_chart
 
 Summary = Mapping[str, Any]
 
@@ -123,7 +123,8 @@ def uncertainty_sections(summary: Summary, table: pd.DataFrame) -> list[Section]
         ),
         Section(
             "Volume intervals",
-            "Each bar is meant to hold a rater's volume nine times in ten. The dashed line is the raters' mean.",
+            "Each bar is meant to hold a rater's volume nine times in ten. The dashed line is the raters' mean. "
+            f"At most {MOST_INTERVALS} cases are shown, spread evenly over the volumes.",
             interval_chart(table),
         ),
         Section(
