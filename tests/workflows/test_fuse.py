@@ -18,7 +18,7 @@ def one_case(folder, **masks):
 @pytest.mark.parametrize("shape", [(21, 30), (21, 18, 15)])
 def test_staple_on_files_equals_the_function_and_keeps_the_grid(tmp_path, shape):
     data = case_folders(tmp_path / "data", 2, shape, affine=AFFINE)
-    written = nib.load(fuse(data, tmp_path / "out") / "case1/probability.nii.gz")
+    written = nib.load(fuse(data, tmp_path / "out", "--method", "staple") / "case1/probability.nii.gz")
     expected = staple([read(data / f"case1/{name}.nii.gz") for name in ("dilated", "eroded", "unchanged")])
     np.testing.assert_allclose(written.get_fdata(), expected.probability, atol=1e-6)
     np.testing.assert_allclose(written.affine, AFFINE, atol=1e-6)
