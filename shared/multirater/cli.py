@@ -34,7 +34,8 @@ def _audit(arguments: argparse.Namespace) -> None:
 def _fuse(arguments: argparse.Namespace) -> None:
     from .workflows.fuse import fuse
 
-    count = fuse(arguments.data, arguments.output_dir, _settings(arguments), arguments.method, arguments.overwrite)
+    choices = arguments.method, arguments.overwrite, arguments.rtstruct, arguments.dicom_seg
+    count = fuse(arguments.data, arguments.output_dir, _settings(arguments), *choices)
     print(f"Fused {count} case(s) into {arguments.output_dir}")
 
 
@@ -203,8 +204,10 @@ def _parser() -> argparse.ArgumentParser:
             runner.add_argument(f"--{name}", help=meaning, **SETTING)
     audit = command(_audit, "check the data, compare the raters and write report.html", data=data)
     fuse = command(_fuse, "make one label from several raters'", data=data)
-    methods = ["staple", "pooled", "dawid-skene", "vote", "mean"]
-    fuse.add_argument("--method", choices=methods, help="default: staple for masks, pooled for a table")
+    methods = ["weighted", "staple", "pooled", "dawid-skene", "vote", "mean"]
+    fuse.add_argument("--method", choices=methods, help="default: weighted for masks, pooled for a table")
+    fuse.add_argument("--rtstruct", **SWITCH, help="True also writes an RTSTRUCT for each DICOM case")
+    fuse.add_argument("--dicom_seg", **SWITCH, help=options.PREDICT["dicom_seg"])
     saved = "an inference output folder, a folder with a file per case, or a CSV of image and label"
     score = command(_score, "score any tool's saved predictions against every rater", predictions=saved, data=data)
     score.add_argument("--split", help=options.EVALUATE["split"])

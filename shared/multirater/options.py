@@ -11,7 +11,7 @@ DATA = {
     "rater_columns": "the columns of a wide table that are raters, such as ann,bob",
     "feature_columns": "the columns of a table that hold its items' features; default: detected",
     "order": "a table's classes as grades from lowest to highest, such as mild,moderate,severe",
-    "layout": "such as case_folders, rater_folders, nnunet or images (no masks); default: detected",
+    "layout": "such as case_folders, rater_folders, rater_cases, nnunet or images (no masks); default: detected",
     "reference": "the rater who is the gold standard; the others are measured against them",
 }
 RUN = {

@@ -2,11 +2,12 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from dicom_files import AFFINE
+from dicom_files import AFFINE, ring, write_series, write_structure_set
 from files import case_folders, contents, fuse, infer, read, rows, save, square
 from label_files import train_classifier
 from multirater.data.layouts.registry import find_cases, find_labels
 from multirater.fusion import staple
+from multirater.io.formats import read_file, segment_reader
 
 
 def one_case(folder, **masks):
@@ -25,14 +26,14 @@ def test_staple_on_files_equals_the_function_and_keeps_the_grid(tmp_path, shape)
     assert np.array_equal(read(tmp_path / "out/case1/consensus.nii.gz"), expected.consensus)
 
 
-@pytest.mark.parametrize("method", ["vote", "mean"])
+@pytest.mark.parametrize("method", ["vote", "mean", "weighted"])
 def test_an_empty_mask_votes_and_a_tie_is_included(tmp_path, method):
     out = fuse(one_case(tmp_path / "data", a=square(2, 8), b=square(0, 0)), tmp_path / "out", "--method", method)
     assert np.array_equal(read(out / "x/probability.nii.gz"), square(2, 8) / 2)
     assert np.array_equal(read(out / "x/consensus.nii.gz"), square(2, 8))
 
 
-@pytest.mark.parametrize("method", ["vote", "staple"])
+@pytest.mark.parametrize("method", ["vote", "staple", "weighted"])
 def test_a_tie_between_labels_is_never_a_new_label(tmp_path, method):
     both = square(1, 4, value=2) + square(12, 15, value=6)
     data = one_case(tmp_path / "data", a=both + square(6, 8, value=2), b=both + square(6, 8, value=6))
@@ -77,3 +78,43 @@ def test_outputs_never_replace_inputs_or_pass_for_them(trained, tmp_path):
     cases = find_cases(data)
     infer(trained, data, fuse(data, data / "fused").with_name("predicted"))
     assert find_cases(data) == cases
+
+
+def test_the_reference_casts_no_vote(tmp_path):
+    data = one_case(tmp_path / "data", ann=square(2, 8), gold=square(9, 14))
+    assert np.array_equal(
+        read(fuse(data, tmp_path / "out", "--reference", "gold") / "x/consensus.nii.gz"), square(2, 8)
+    )
+    (data / "x/ann.nii").unlink()
+    with pytest.raises(SystemExit, match="gold casts no vote, and is the only rater"):
+        fuse(data, tmp_path / "other", "--reference", "gold")
+
+
+def test_a_rater_who_is_careless_in_other_cases_loses_to_a_careful_one_only_if_raters_are_named(tmp_path):
+    for case in range(1, 4):
+        masks = {"ann": square(4, 10), "bob": square(4, 10), "cy": square(case, 8)} if case > 1 else {}
+        for rater, mask in (masks or {"ann": square(4, 10), "cy": square(2, 12)}).items():
+            save(tmp_path / f"data/{rater}/case{case}.nii", mask)
+    assert np.array_equal(read(fuse(tmp_path / "data", tmp_path / "out") / "case1/consensus.nii.gz"), square(4, 10))
+    anonymous = fuse(tmp_path / "data", tmp_path / "anonymous", "--raters", "anonymous")
+    assert 36 < read(anonymous / "case1/consensus.nii.gz").sum() < 100
+
+
+def test_a_planning_systems_export_goes_back_as_rtstruct_and_seg(tmp_path):
+    write_series(tmp_path / "data", np.zeros((16, 16, 3)))
+    for rater, high in (("ann", 9), ("bob", 10), ("cy", 12)):
+        contours = {"GTV": [ring(2, high, 1), ring(4, 6, 1)], "Node": [ring(12, 14, 2)]}
+        path = write_structure_set(tmp_path / f"data/RS_{rater}.dcm", contours)
+    out = fuse(path.parent, tmp_path / "out", "--rtstruct", "True", "--dicom_seg", "True") / "data"
+    scan = read_file(tmp_path / "data", 3)
+    gtv, node = segment_reader(out / "structures.dcm")(out / "structures.dcm", scan)
+    (segment,) = segment_reader(out / "GTV/segments.dcm")(out / "GTV/segments.dcm", scan)
+    assert (gtv.name, node.name, node.voxels.sum()) == ("GTV", "Node", 4)
+    assert np.array_equal(gtv.voxels[..., 1], square(2, 10) - square(4, 6))
+    assert np.array_equal([gtv.voxels, segment.voxels], [read(out / "GTV/consensus.nii.gz")] * 2)
+
+
+def test_without_a_dicom_series_the_other_outputs_are_still_written(tmp_path):
+    with pytest.raises(SystemExit, match="Case x has its NIfTI outputs, but lacks a DICOM one.*is not DICOM"):
+        fuse(one_case(tmp_path / "data", a=square(2, 8)), tmp_path / "out", "--rtstruct", "True")
+    assert read(tmp_path / "out/x/consensus.nii.gz").sum() == 36

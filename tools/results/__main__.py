@@ -14,6 +14,7 @@ from multirater.system.devices import keep_freed_memory
 from .crowds import labelme
 from .digits import mnist, mnist_baselines, mnist_difficulty, mnist_skill
 from .experiments import EXPERIMENTS
+from .fusion import mask_fusion
 from .jobs import Job
 from .pages import data_folder, write_table
 from .planner import planner
@@ -31,7 +32,7 @@ def _planar(name: str, data: Path, runs: Path, jobs: int) -> dict[str, str]:
 MAKERS: dict[str, Callable[[Path, Path, int], dict[str, str]]] = {name: partial(_planar, name) for name in EXPERIMENTS}
 MAKERS |= {
     own.__name__: own
-    for own in (planner, liver, nodules, mnist, mnist_baselines, mnist_skill, mnist_difficulty, labelme)
+    for own in (planner, liver, nodules, mnist, mnist_baselines, mnist_skill, mnist_difficulty, labelme, mask_fusion)
 }
 
 
