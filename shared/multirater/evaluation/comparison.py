@@ -103,7 +103,7 @@ class Comparison:
         if all(samples) and samples[0] != samples[1]:
             yield f"A has {samples[0]} sample(s) and B {samples[1]}. GED and diversity depend on that number."
         for letter, side_table in (("A", self.a), ("B", self.b)):
-            seen = side_table.rows.filter(USES).isin(["True"]).any(axis=1).sum()
+            seen = side_table.rows.filter(USES).isin(["True", "TRUE"]).any(axis=1).sum()
             if seen or any(side_table.setup.get(flag) for flag in USES):
                 yield f"{letter}'s weights were trained or chosen on some of its cases, so its scores are optimistic."
         if not any("patient" in side.rows for side in (self.a, self.b)):

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, reading
+from ..io.names import squeezed_name
 from ..io.tables import Table, read_table, unguarded
 from .scores import USES
 
@@ -27,6 +28,7 @@ BEST_END = {
 }
 """By column that is compared, 1 if higher is better, -1 if lower is, and 0 if neither."""
 
+TEXTS = ("structure", "patient", "truth", *USES)
 ADVICE = "Give the --output_dir of an evaluate or score command."
 
 
@@ -38,7 +40,9 @@ def _numbers(table: Table, column: int) -> list[float]:
     numbers = pd.to_numeric(pd.Series(table.cells(column)), errors="coerce").tolist()
     for index, (cell, number) in enumerate(zip(table.cells(column), numbers, strict=True)):
         if cell and not np.isfinite(number):
-            raise InputError(f"{table.place(index)} has {cell!r} as its {table.header[column]}. Score again.")
+            raise InputError(
+                f"{table.place(index)} has {cell!r} as its {table.header[column]}. Give a number such as 0.9."
+            )
     return numbers
 
 
@@ -71,11 +75,9 @@ class ScoreTable:
             raise InputError(f"{path} has no scores. {ADVICE}")
         columns: dict[str, Any] = {"case": list(map(unguarded, table.cells(table.column("case", "image"))))}
         columns["structure"] = ""
-        for index, name in enumerate(table.header):
-            if name in ("structure", "patient", "truth", *USES):
-                columns[name] = list(map(unguarded, table.cells(index)))
-            elif name in (*BEST_END, "raters", "wrong_voxels"):
-                columns[name] = _numbers(table, index)
+        for name in (*TEXTS, *BEST_END, "raters", "wrong_voxels"):
+            if (index := table.column(squeezed_name(name))) is not None:
+                columns[name] = list(map(unguarded, table.cells(index))) if name in TEXTS else _numbers(table, index)
         rows = pd.DataFrame(columns)
         if (repeated := np.flatnonzero(rows.duplicated(["case", "structure"]))).size:
             raise InputError(f"{table.place(repeated[0])} scores {rows['case'][repeated[0]]} a second time. Keep one.")

@@ -64,7 +64,7 @@ def case_table(scores: Sequence[Score], seen: Mapping[str, str | None], referenc
         row |= {"raters": len(score.raters), **score.metrics, "dice": dice_from_counts(*overlap) if overlap else None}
         row |= {flag: seen.get(score.case) == split if seen else None for flag, split in USES.items()}
         row |= expert_columns(score, reference) | score.trust
-        if reference in score.raters and score.raters[reference].truth_dice is not None:
+        if reference and overlap and score.raters[reference].truth_dice is not None:
             row["truth_dice"] = score.raters[reference].truth_dice
         rows.append(row)
     return pd.DataFrame(rows)
