@@ -71,7 +71,7 @@ def test_habits_and_schools_are_recovered_with_raters_missing(tmp_path, shape):
             save(tmp_path / f"data/{case}/r{index}.nii", (own & (rng.random(shape) > 0.03)).astype(np.uint8))
     out = audit(tmp_path / "data", tmp_path / "out")
     assert read(out / "audit.json")["schools"] == {"foreground": [["r2", "r3", "r4"], ["r0", "r1"]]}
-    raters = rows(out / "raters.csv")
+    raters = sorted(rows(out / "raters.csv"), key=lambda row: row["rater"])
     assert [float(row["volume_bias_low"]) > 0 for row in raters] == [True, True, False, False, False]
     assert all(
         float(row["sensitivity_low"]) <= float(row["sensitivity"]) <= float(row["sensitivity_high"]) for row in raters

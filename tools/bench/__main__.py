@@ -13,9 +13,10 @@ from .labels import fusion, reports
 from .parts import parts
 from .slices import commands, python
 from .steps import training
+from .surfaces import surfaces
 from .volumes import ct, scale
 
-GROUPS = {group.__name__: group for group in (python, commands, ct, scale, training, parts, fusion, reports)}
+GROUPS = {group.__name__: group for group in (python, commands, ct, scale, training, parts, fusion, surfaces, reports)}
 
 
 def main() -> None:

@@ -1,23 +1,59 @@
-"""How raters' masks of one structure agree: in a case, and over a data set."""
+"""How raters' masks of one structure agree in one case: pair by pair, and each with the consensus of the others."""
 
+from __future__ import annotations
+
+import hashlib
 import itertools
-from collections import defaultdict
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ..data.cases import Case
 from ..data.fingerprints import CaseFingerprint
 from ..data.settings import Structures
-from ..data.structures import rater_masks
-from ..data.votes import Votes
-from ..fusion.em import estimate, normalised
+from ..data.structures import rater_masks, values_of
 from ..fusion.patterns import Patterns
-from ..io.names import natural_key
-from ..metrics.agreement import surface, surface_distances
-from ..metrics.intervals import ratio_intervals
+from ..io.boxes import Box, enclosing
+from ..io.image import Image, has_geometry
+from ..metrics.surfaces import Surface
+from ..planning.grid import Grid
 from .scores import dice_from_counts
+
+
+class Measures(NamedTuple):
+    """A mask beside another. ``added_path_length`` is what must be drawn to turn it into the other."""
+
+    dice: float = math.nan
+    jaccard: float = math.nan
+    surface_dice: float = math.nan
+    surface_distance: float = math.nan
+    hausdorff_95: float = math.nan
+    hausdorff: float = math.nan
+    added_path_length: float = math.nan
+    centre_shift: float = math.nan
+
+
+class MaskFacts(NamedTuple):
+    """What a mask is like by itself.
+
+    Attributes:
+        filled: its share of the image.
+        x, y, z: its centre from that of the image. If it ``is_anatomical``, they run right, forwards and up.
+        pixel: the finest spacing.
+        digest: the same for a copy of the mask.
+    """
+
+    volume: float
+    filled: float
+    x: float
+    y: float
+    z: float
+    is_anatomical: bool
+    pixel: float
+    digest: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,16 +61,21 @@ class CaseAgreement:
     """One structure in one case.
 
     Attributes:
+        raters: with any reference last.
         patterns, counts: the distinct votes as ``(patterns, raters)``, and how many voxels have each.
-        pairs: Dice, mean surface distance and 95th-percentile distance, by pair of raters.
+        pairs: by two raters, in either order.
+        masks: each rater against the reference or else the others' consensus, if the case has one.
     """
 
     case: Case
     structure: str
+    unit: str
     raters: list[str]
     patterns: np.ndarray
     counts: np.ndarray
-    pairs: dict[tuple[str, str], tuple[float, float, float]]
+    facts: dict[str, MaskFacts]
+    pairs: dict[tuple[str, str], Measures]
+    masks: dict[str, Measures]
 
     @property
     def volumes(self) -> np.ndarray:
@@ -46,73 +87,84 @@ class CaseAgreement:
         """Voxels that some raters include and others do not."""
         return int(self.counts[self.patterns.any(axis=1) & ~self.patterns.all(axis=1)].sum())
 
-    @property
-    def means(self) -> list[float]:
-        """The mean of each metric over the pairs."""
-        return means(list(self.pairs.values()))
+
+class _Shape:
+    """A mask that is ready to be measured. ``included`` says which of the patterns of votes it holds."""
+
+    def __init__(self, included: np.ndarray, patterns: Patterns, mask: np.ndarray, image: Image) -> None:
+        axes = [axis for axis, size in enumerate(image.shape) if size > 1]
+        spacing = image.spacing
+        self.included = included
+        self.counts = patterns.counts
+        self.voxels = int(patterns.counts @ included)
+        self.surface = Surface(mask.reshape([mask.shape[axis] for axis in axes]), tuple(spacing[axes].tolist()))
+        footprint = mask.sum(axis=2)
+        self.profiles = footprint.sum(axis=1), footprint.sum(axis=0), mask.sum(axis=(0, 1))
+        self.centre = np.array([each @ np.arange(len(each)) for each in self.profiles]) / (self.voxels or np.nan)
+        self.position = self.centre * spacing
+
+    def measured(self, other: _Shape, tolerance: float) -> Measures:
+        shared = int(self.counts @ (self.included & other.included))
+        dice = dice_from_counts(shared, self.voxels + other.voxels)
+        return Measures(
+            dice,
+            dice / (2 - dice),
+            *self.surface.compare(other.surface, tolerance),
+            self.surface.added_path_length(other.surface, tolerance),
+            math.dist(self.position, other.position),
+        )
 
 
-def means(rows: Sequence[Sequence[float]]) -> list[float]:
-    """Each of three columns' mean over its known values; NaN if there are none."""
-    table = np.array(rows, float).reshape(-1, 3)
-    return [float(column[~np.isnan(column)].mean()) if not np.isnan(column).all() else np.nan for column in table.T]
+def _facts(shape: _Shape, corner: Sequence[int], image: Image, voxel_size: float) -> MaskFacts:
+    grid = np.array(image.voxels.shape[1:])
+    offset = shape.centre + corner - (grid - 1) / 2
+    x, y, z = (offset if image.affine is None else image.affine[:3, :3] @ offset).tolist()
+    digest = hashlib.blake2b(digest_size=8)
+    for profile, start in zip(shape.profiles, corner, strict=True):
+        digest.update(np.array([np.flatnonzero(profile) + start, profile[profile > 0]]).tobytes())
+    filled = shape.voxels / grid.prod()
+    pixel = image.spacing[grid > 1].min()
+    return MaskFacts(shape.voxels * voxel_size, filled, x, y, z, has_geometry(image.affine), pixel, digest.hexdigest())
 
 
-def compare(case: CaseFingerprint, structures: Structures) -> list[CaseAgreement]:
-    """Each structure of which the case has masks."""
-    spacing = case.image.spacing.tolist()
-    axes = [axis for axis, size in enumerate(case.image.shape) if size > 1]
-    agreements = []
-    for name in structures:
-        if not (masks := rater_masks(case.labels, structures, name, case.box)):
-            continue
-        raters = list(masks)
-        patterns = Patterns.from_maps(list(masks.values()), 2, int(np.prod(case.image.shape)))
-        shared = patterns.labels.T * patterns.counts @ patterns.labels
-        surfaces = [surface(mask[patterns.box], spacing, axes) for mask in masks.values()]
-        pairs = {}
-        for a, b in itertools.combinations(range(len(raters)), 2):
-            dice = dice_from_counts(shared[a, b], shared[a, a] + shared[b, b])
-            pairs[raters[a], raters[b]] = (float(dice), *surface_distances(surfaces[a], surfaces[b]))
-        agreements.append(CaseAgreement(case.case, name, raters, patterns.labels.astype(bool), patterns.counts, pairs))
-    return agreements
+def cropped_masks(case: CaseFingerprint, structures: Structures, name: str) -> tuple[Box, dict[str, np.ndarray]]:
+    """A box that holds every mask of one structure, and those masks."""
+    box = enclosing(label.box for label in case.labels if values_of(label, name, structures))
+    return box, rater_masks(case.labels, structures, name, box)
 
 
-def by_pair(cases: Sequence[CaseAgreement]) -> dict[tuple[str, str], list[tuple[float, float, float]]]:
-    """Each pair's metrics in every case that both labelled."""
-    pairs = defaultdict(list)
-    for pair, metrics in (item for case in cases for item in case.pairs.items()):
-        pairs[pair].append(metrics)
-    return dict(sorted(pairs.items(), key=lambda item: list(map(natural_key, item[0]))))
+def _compare(
+    case: CaseFingerprint, structures: Structures, name: str, tolerance: float, reference: str | None
+) -> CaseAgreement | None:
+    image = case.image
+    box, masks = cropped_masks(case, structures, name)
+    if not masks:
+        return None
+    raters = sorted(masks, key=lambda rater: rater == reference)
+    patterns = Patterns.from_maps([masks[rater] for rater in raters], 2, math.prod(image.shape))
+    votes = patterns.labels.astype(bool)
+    shapes = {r: _Shape(votes[:, k], patterns, masks[r][patterns.box], image) for k, r in enumerate(raters)}
+    pairs = {}
+    for first, second in itertools.combinations(raters, 2):
+        pairs[first, second] = shapes[first].measured(shapes[second], tolerance)
+        back = shapes[second].surface.added_path_length(shapes[first].surface, tolerance)
+        pairs[second, first] = pairs[first, second]._replace(added_path_length=back)
+    if reference is not None or len(raters) < 3:
+        against = {rater: measures for (rater, other), measures in pairs.items() if reference in (None, other)}
+    else:
+        against = {}
+        for rater, shape in shapes.items():
+            included = 2 * (votes.sum(axis=1) - shape.included) >= len(raters) - 1
+            against[rater] = shape.measured(_Shape(included, patterns, included[patterns.places], image), tolerance)
+    corner = [outer.start + inner.start for outer, inner in zip(box, patterns.box, strict=True)]
+    voxel_size = Grid.from_image(image).voxel_size or 1.0
+    facts = {rater: _facts(shape, corner, image, voxel_size) for rater, shape in shapes.items()}
+    return CaseAgreement(case.case, name, image.unit, raters, votes, patterns.counts, facts, pairs, against)
 
 
-def _truth(cases: Sequence[CaseAgreement], raters: list[str]) -> list[np.ndarray]:
-    """Per case, each pattern's probability of being foreground, from one STAPLE over all cases."""
-    starts = np.cumsum([0, *(len(case.counts) for case in cases)])
-    item = np.arange(starts[-1]).repeat(np.repeat([len(case.raters) for case in cases], np.diff(starts)))
-    rater = np.concatenate([np.tile([raters.index(name) for name in case.raters], len(case.counts)) for case in cases])
-    label = np.concatenate([case.patterns.ravel() for case in cases]).astype(int)
-    votes = Votes(item, rater, label, int(starts[-1]), len(raters), 2)
-    counts = np.concatenate([case.counts for case in cases])
-    fused = estimate(votes, prior=normalised(counts @ normalised(votes.counts)), weights=counts, tolerance=1e-6)
-    return np.split(fused.posterior[:, 1], starts[1:-1])
-
-
-def rater_statistics(cases: Sequence[CaseAgreement], raters: list[str]) -> np.ndarray:
-    """``(raters, 3, 3)``: sensitivity, specificity and volume bias, each with its 95% interval over patients.
-
-    Only cases with several raters count. Bias is against the mean volume of all raters of the same cases.
-    """
-    if not (cases := [case for case in cases if len(case.raters) > 1]):
-        return np.full((len(raters), 3, 3), np.nan)
-    above, below = np.zeros((2, len(cases), len(raters), 3))
-    for row, (case, inside) in enumerate(zip(cases, _truth(cases, raters), strict=True)):
-        columns = [raters.index(rater) for rater in case.raters]
-        volumes = case.volumes
-        true, false = case.counts * inside, case.counts * (1 - inside)
-        above[row, columns] = np.transpose([true @ case.patterns, false @ ~case.patterns, volumes - volumes.mean()])
-        below[row, columns] = true.sum(), false.sum(), volumes.mean()
-    patients = [case.case.patient for case in cases]
-    bounds = ratio_intervals(above.reshape(len(cases), -1), below.reshape(len(cases), -1), patients)
-    with np.errstate(invalid="ignore"):
-        return np.dstack([above.sum(axis=0) / below.sum(axis=0), bounds.reshape(len(raters), 3, 2)])
+def compare(
+    case: CaseFingerprint, structures: Structures, tolerances: Mapping[str, float], reference: str | None
+) -> list[CaseAgreement]:
+    """Each structure of which the case has masks. The others' consensus is their majority, a tie included."""
+    agreements = (_compare(case, structures, name, tolerances[name], reference) for name in structures)
+    return [agreement for agreement in agreements if agreement]

@@ -3,6 +3,7 @@
 from .levels import q_score, qubiq_dice
 from .maps import error_map, gamma_map
 from .overlap import Overlaps, diversity, generalized_energy_distance, hungarian_iou, similarity
+from .surfaces import surface_metrics
 
 __all__ = [
     "Overlaps",
@@ -14,4 +15,5 @@ __all__ = [
     "q_score",
     "qubiq_dice",
     "similarity",
+    "surface_metrics",
 ]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 DPI = 90
+PRINT_DPI = 300  # of what an SVG file holds as an image
 SVG_SETTINGS: Any = {"svg.fonttype": "none", "svg.hashsalt": "multirater"}  # text stays editable, and ids repeat
 
 
@@ -50,7 +51,7 @@ def rendered(figure: Figure, description: str, name: str = "") -> page.Figure:
     preview = png(figure)
     figure.set_layout_engine(None)  # it is laid out now
     with matplotlib.rc_context(SVG_SETTINGS):
-        svg = _saved(figure, format="svg", metadata={"Date": None})
+        svg = _saved(figure, format="svg", dpi=PRINT_DPI, metadata={"Date": None})
     return page.Figure(preview, description, svg, name)
 
 

@@ -1,5 +1,6 @@
 """Figures of one case: its raters beside an estimate, its samples, and where the decoders look."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,7 @@ WIDTH = 11.8
 MAPS = {"probability": ("cividis", 1.0), "disagreement": ("magma", 0.25), "epistemic": ("magma", 0.0)}  # 0: autoscale
 STYLES = ("solid", "dashed", "dotted")
 SAMPLES_SHOWN = 6
+LEGEND_COLUMNS = 3
 SIDE_LABEL_BOX = {"fc": "black", "lw": 0, "pad": 1}
 GAPS = {"wspace": 0.03, "hspace": 0.03}
 
@@ -49,11 +51,14 @@ class CaseView:
         return planes(self.image, foreground, dispute)
 
 
-def _axes_grid(shapes: Sequence[float], columns: int, title: str, width: float = WIDTH) -> tuple[Any, Any]:
-    """A grid of bare axes with a row for each ratio of height to width, and room for a legend below."""
-    height = (width - 0.4) / columns * sum(shapes) + 1.15
+def _axes_grid(
+    shapes: Sequence[float], columns: int, title: str, width: float = WIDTH, legend_rows: int = 0
+) -> tuple[Any, Any]:
+    """A grid of bare axes with a row for each ratio of height to width, and room for colour bars and a legend below."""
+    below = max(0.53, 0.2 * legend_rows + 0.15)
+    height = (width - 0.4) / columns * sum(shapes) + 0.62 + below
     figure = new_figure(width, height)
-    margins = {"left": 0.3 / width, "right": 1 - 0.1 / width, "top": 1 - 0.62 / height, "bottom": 0.53 / height}
+    margins = {"left": 0.3 / width, "right": 1 - 0.1 / width, "top": 1 - 0.62 / height, "bottom": below / height}
     grid = figure.subplots(len(shapes), columns, squeeze=False, height_ratios=shapes, gridspec_kw=margins | GAPS)
     for axes in grid.flat:
         axes.set(xticks=[], yticks=[])
@@ -66,8 +71,18 @@ def _show_image(axes: Any, view: CaseView, plane: Plane) -> None:
     inside = values[np.any([plane.sample(mask) for mask in view.raters.values()], axis=0)]
     low, high = grey_window(values, inside)
     axes.imshow(values, cmap="gray", vmin=low, vmax=high, aspect=plane.aspect, interpolation="none")
-    for side, place in zip(plane.sides, [(0.02, 0.5), (0.5, 0.93)], strict=False):
-        axes.text(*place, side, color="white", fontsize=9, transform=axes.transAxes, bbox=SIDE_LABEL_BOX)
+    for side, place in zip(plane.sides, [(0.02, 0.5), (0.5, 0.98)], strict=False):
+        axes.text(*place, side, color="white", fontsize=9, va="top", transform=axes.transAxes, bbox=SIDE_LABEL_BOX)
+
+
+def _scale_bar(axes: Any, plane: Plane, unit: str) -> None:
+    from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+
+    length = float(f"{plane.pixel_width * plane.voxels.shape[1] / 4:.1g}")
+    style = {"color": "white", "frameon": False, "label_top": True, "fontproperties": {"size": 8}}
+    axes.add_artist(
+        AnchoredSizeBar(axes.transData, length / plane.pixel_width, f"{length:g} {unit}", "lower left", **style)
+    )
 
 
 def _line(index: int) -> dict[str, Any]:
@@ -84,7 +99,9 @@ def _heat_map(axes: Any, values: np.ndarray, colours: str, top: float, aspect: f
     if colorbar:
         cell = axes.get_position(original=True)
         height = axes.figure.get_figheight()
-        bar = axes.figure.add_axes((cell.x0 + 0.1 * cell.width, 0.36 / height, 0.8 * cell.width, 0.1 / height))
+        bar = axes.figure.add_axes(
+            (cell.x0 + 0.1 * cell.width, cell.y0 - 0.17 / height, 0.8 * cell.width, 0.1 / height)
+        )
         axes.figure.colorbar(drawn, cax=bar, orientation="horizontal", ticks=[0, top], format="%.2g")
 
 
@@ -97,8 +114,11 @@ def case_figure(view: CaseView, named: bool) -> Figure:
     estimate = view.estimate
     slices, _ = view.planes
     maps = {"probability": lambda: estimate.probability, **estimate.maps}
-    figure, grid = _axes_grid(list(map(_cell_shape, slices)), 2 + len(maps), view.title, WIDTH * (2 + len(maps)) / 5)
     names = list(dict.fromkeys([*estimate.rater_masks, *view.raters]))
+    in_legend = names[: len(COLOURS) * len(STYLES)] if named else []
+    columns = 2 + len(maps)
+    legend_rows = math.ceil(len(in_legend) / LEGEND_COLUMNS)
+    figure, grid = _axes_grid(list(map(_cell_shape, slices)), columns, view.title, WIDTH * columns / 5, legend_rows)
     for row, plane in zip(grid, slices, strict=True):
         for axes in row[:2]:
             _show_image(axes, view, plane)
@@ -107,6 +127,7 @@ def case_figure(view: CaseView, named: bool) -> Figure:
         for colour, width in (("black", 3.4), ("white", 2.0)):
             _contour(row[1], plane.sample(estimate.consensus), colour, width=width)
         row[0].set_ylabel(plane.name)
+        _scale_bar(row[0], plane, view.image.unit)
     for name, build in estimate.rater_masks.items():
         mask = build()
         for axes, plane in zip(grid[:, 1], slices, strict=True):
@@ -124,11 +145,11 @@ def case_figure(view: CaseView, named: bool) -> Figure:
     second = second if estimate.consensus.any() else "Consensus (empty)"
     for axes, title in zip(grid[0], [first, second, *map(str.capitalize, maps)], strict=True):
         axes.set_title(title, fontsize=10)
-    if named:
-        lines = [grid[0, 0].plot([], [], **_line(index))[0] for index in range(min(len(names), 8))]
-        labels = [" " + literal(name, 12) for name in names[:8]]
+    if in_legend:
+        lines = [grid[0, 0].plot([], [], **_line(index))[0] for index in range(len(in_legend))]
+        labels = [" " + literal(name, 14) for name in in_legend]
         figure.legend(
-            lines, labels, loc="lower left", ncols=4, frameon=False, fontsize=9, columnspacing=0.8, handlelength=1.2
+            lines, labels, loc="lower left", ncols=LEGEND_COLUMNS, frameon=False, fontsize=9, columnspacing=0.8
         )
     return rendered(figure, f"{view.title}: the raters' masks beside the consensus and the maps", "case")
 

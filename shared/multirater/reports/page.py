@@ -4,6 +4,7 @@ import base64
 import logging
 import numbers
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,19 +105,20 @@ def _formatted(value: Any) -> str:
     if isinstance(value, numbers.Integral):
         return f"{value:,}"
     if isinstance(value, numbers.Real):
-        return f"{value:,.0f}" if abs(float(value)) >= 1000 else f"{value:.3f}"
+        size = abs(float(value))
+        return f"{value:z,.{0 if size >= 1000 else 1 if size >= 100 else 3}f}"
     return str(value)
 
 
 def _figure_files(figures: Sequence[Figure]) -> dict[str, Figure]:
     """The figures for publication, by file names that hold only plain letters and digits of users' text."""
-    files: dict[str, Figure] = {}
+    files = {}
+    uses: Counter[str] = Counter()
     for figure in figures:
         words = re.findall("[a-z0-9]+", (figure.name or figure.description).lower())
         stem = "_".join(words)[:LONGEST_FILE_NAME] or "figure"
-        if f"figures/{stem}.svg" in files:
-            stem += f"-{len(files) + 1}"
-        files[f"figures/{stem}.svg"] = figure
+        uses[stem] += 1
+        files[f"figures/{stem}.svg" if uses[stem] == 1 else f"figures/{stem}-{uses[stem]}.svg"] = figure
     return files
 
 

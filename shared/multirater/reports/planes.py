@@ -25,6 +25,7 @@ class Plane:
     aspect: float
     name: str
     sides: tuple[str, ...]
+    pixel_width: float
 
     def sample(self, array: np.ndarray) -> np.ndarray:
         """This plane of a map on the image's grid."""
@@ -73,5 +74,6 @@ def planes(image: Image, foreground: np.ndarray, dispute: np.ndarray) -> tuple[l
         width, height = (steps[other] * (np.diff(near[other]).max(initial=1)) for other in across)
         is_anatomical = has_geometry(image.affine) and dims == 3
         title = name if is_anatomical else f"Across axis {axis + 1}" if dims == 3 else ""
-        result.append(Plane(display_array(flat, image), height / width, title, tuple(sides) if is_anatomical else ()))
+        labels = tuple(sides) if is_anatomical else ()
+        result.append(Plane(display_array(flat, image), height / width, title, labels, width))
     return result, centre

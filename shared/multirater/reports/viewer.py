@@ -63,12 +63,12 @@ class Viewer:
         return self._places.get((row.get("case", ""), row.get("structure")))
 
 
-def surroundings(box: Box, image: Image) -> Box:
-    """A box with some context: a quarter of its longest side, and at least 12 pixels."""
+def _surroundings(box: Box, image: Image) -> Box:
+    """A box with some context: a quarter of its longest side, and at least 12 pixels. If empty, the middle slices."""
     shape = image.voxels.shape[1:]
-    if not all(sizes(box)):
-        return whole(shape)
     across = _slice_axis(image)
+    if not all(sizes(box)):
+        box = tuple(slice(n // 2, n // 2 + 1) if axis == across else slice(0, n) for axis, n in enumerate(shape))
     margin = max(np.delete(sizes(box) * image.spacing, across).max() / 4, 12 * image.spacing.min())
     margins = np.ceil(margin / image.spacing).astype(int).tolist()
     margins[across] = 1
@@ -108,15 +108,16 @@ def _data_address(channels: np.ndarray, window: tuple[float, float]) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def _cropped(image: Image, masks: Iterable[np.ndarray], box: Box) -> tuple[Box, list[np.ndarray]]:
-    """The `surroundings` of masks that cover a box, and the masks there."""
-    volumes = [mask.reshape(sizes(box), order="F") for mask in masks]
-    filled = enclosing(map(bounding_box, volumes))
+def with_surroundings(image: Image, masks: Mapping[str, np.ndarray], box: Box) -> tuple[Box, dict[str, np.ndarray]]:
+    """From masks that cover some box of an image: the box that shows them in context, and the masks there."""
+    volumes = {name: mask.reshape(sizes(box), order="F") for name, mask in masks.items()}
+    filled = enclosing(map(bounding_box, volumes.values()))
     in_image = tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(filled, box, strict=True))
-    near = surroundings(in_image, image)
-    cropped = [np.zeros(sizes(near), bool, order="F") for _ in volumes]
-    for part, volume in zip(cropped, volumes, strict=True):
-        part[relative(in_image, near)] = volume[filled]
+    near = _surroundings(in_image, image)
+    cropped = {name: np.zeros(sizes(near), bool, order="F") for name in volumes}
+    for name, volume in volumes.items():
+        if volume[filled].size:
+            cropped[name][relative(in_image, near)] = volume[filled]
     return near, cropped
 
 
@@ -144,10 +145,18 @@ def _pictures(image: Image, near: Box, plane: Sequence[int], inside: np.ndarray)
     return lambda index: _data_address(np.array([channel[index] for channel in sections]), window)
 
 
+def _opening_slice(volumes: Sequence[np.ndarray], anywhere: np.ndarray, plane: tuple[int, ...]) -> int:
+    """The most disputed of the slices on which most masks appear."""
+    present = sum(volume.any(plane) for volume in volumes)
+    drawn = anywhere.sum(plane)
+    disputed = drawn - reduce(np.logical_and, volumes).sum(plane)
+    return int(np.lexsort((drawn, disputed, present))[-1])
+
+
 def case_slices(
     case: str, structure: str, image: Image, masks: Mapping[str, np.ndarray], box: Box | None = None
 ) -> dict[str, Any]:
-    """One view for a `Viewer`: the slices around some masks, opening on the most disputed.
+    """One view for a `Viewer`: the slices around some masks.
 
     A long structure keeps only every second or third slice, and a very intricate one gets coarser outlines.
 
@@ -156,13 +165,13 @@ def case_slices(
         masks: boolean, by the name of a rater or of a prediction, in the shape of the image's file.
         box: the image's ``(x, y, z)`` voxels that the masks cover, if not all.
     """
-    near, volumes = _cropped(image, masks.values(), box or whole(image.voxels.shape[1:]))
+    near, cropped = with_surroundings(image, masks, box or whole(image.voxels.shape[1:]))
+    volumes = list(cropped.values())
     across = _slice_axis(image)
     towards = _orientation(image)[:, 0].astype(int)
     plane = sorted({0, 1, 2} - {across}, key=towards.__getitem__)
     anywhere = reduce(np.logical_or, volumes)
-    disputed = anywhere ^ reduce(np.logical_and, volumes)
-    opening = int((disputed.sum(tuple(plane)) + 1e-3 * anywhere.sum(tuple(plane))).argmax())
+    opening = _opening_slice(volumes, anywhere, tuple(plane))
     sections = [_slices_of(volume, image, plane) for volume in volumes]
     picture = _pictures(image, near, plane, anywhere)
 

@@ -17,17 +17,24 @@ from .audit_masks import audit_masks
 logger = logging.getLogger(__name__)
 
 
-def audit(dataset: Path, output: Path, settings: DataSettings, overwrite: bool = False) -> None:
-    """Write the report and its tables. If the data has faults, an `InputError` follows."""
+def audit(
+    dataset: Path, output: Path, settings: DataSettings, overwrite: bool = False, tolerance: str | None = None
+) -> None:
+    """Write the report and its tables. If the data has faults, an `InputError` follows.
+
+    Args:
+        tolerance: of the surface Dice and the added path length, as it was typed.
+    """
     data = find_data(dataset, settings)
-    findings = audit_labels(data, settings) if isinstance(data, LabelSet) else audit_masks(data, settings)
+    findings = audit_labels(data, settings) if isinstance(data, LabelSet) else audit_masks(data, settings, tolerance)
     rows = [["fault", text] for text in findings.faults] + [["note", text] for text in findings.notes]
     text = "A fault must be fixed, and what it touches is left out below. A note is allowed, but may be a mistake."
     problems = Section("Problems", text, [Table(["kind", "problem"], rows)] if rows else [])
     meaning = f"Things to fix before training. There are {len(findings.notes)} note(s)."
     headlines = [Headline("Faults", len(findings.faults), meaning), *findings.headlines]
     sections = [problems, *findings.sections]
-    files = report_files("Audit", findings.lead, headlines, sections, (), findings.sentences, findings.methods)
+    warnings = [f"The data has {len(findings.faults)} fault(s) to fix: see Problems."] if findings.faults else []
+    files = report_files("Audit", findings.lead, headlines, sections, warnings, findings.sentences, findings.methods)
     summary = {key: None if value != value else value for key, value in findings.summary.items()}
     files = {**findings.files, "problems.csv": csv_bytes(["kind", "problem"], rows), **files}
     files["audit.json"] = json_bytes(summary | {"faults": findings.faults, "notes": findings.notes})
