@@ -28,7 +28,7 @@ def _settings(arguments: argparse.Namespace) -> Any:
 def _audit(arguments: argparse.Namespace) -> None:
     from .workflows.audit import audit
 
-    audit(arguments.data, arguments.output_dir, _settings(arguments), arguments.overwrite)
+    audit(arguments.data, arguments.output_dir, _settings(arguments), arguments.overwrite, arguments.tolerance)
 
 
 def _fuse(arguments: argparse.Namespace) -> None:
@@ -203,6 +203,9 @@ def _parser() -> argparse.ArgumentParser:
         for name, meaning in (settings | options.RUN).items():
             runner.add_argument(f"--{name}", help=meaning, **SETTING)
     audit = command(_audit, "check the data, compare the raters and write report.html", data=data)
+    audit.add_argument(
+        "--tolerance", help="of the surface Dice, in mm: one, or \"{'lens': 1}\" by structure; default: 2"
+    )
     fuse = command(_fuse, "make one label from several raters'", data=data)
     methods = ["weighted", "staple", "pooled", "dawid-skene", "vote", "mean"]
     fuse.add_argument("--method", choices=methods, help="default: weighted for masks, pooled for a table")

@@ -8,7 +8,7 @@ from multirater.cli import main
 from multirater.data.votes import Votes
 from multirater.fusion import dawid_skene, multi_label_staple, staple
 from multirater.fusion.patterns import Patterns
-from multirater.metrics.agreement import Pairs, krippendorff_alpha, rater_clusters, surface, surface_distances
+from multirater.metrics.agreement import Pairs, krippendorff_alpha, rater_clusters
 
 
 def noisy_raters(rng, truth, raters, classes):
@@ -104,21 +104,6 @@ def test_pairs_count_what_both_labelled():
         [0, 1, 3, 2 / 3],
         [1, 2, 1, 0],
     ]
-
-
-def test_surface_distances_equal_monais():
-    from monai.metrics import compute_average_surface_distance, compute_hausdorff_distance
-
-    grid, spacing = np.indices((20, 18, 12)).T, (0.7, 1.0, 2.5)
-    first, second = (
-        (np.linalg.norm(grid - at, axis=-1) < radius).T for at, radius in (([9, 9, 5], 4.5), ([11, 8, 6], 3.5))
-    )
-    pair = [torch.from_numpy(mask)[None, None] for mask in (first, second)]
-    mean = compute_average_surface_distance(*pair, True, symmetric=True, spacing=spacing).item()
-    far = compute_hausdorff_distance(*pair, True, percentile=95, spacing=spacing).item()
-    assert surface_distances(*(surface(mask, spacing, range(3)) for mask in (first, second))) == pytest.approx(
-        (mean, far), abs=1e-5
-    )
 
 
 def test_rater_clusters_are_found_only_where_there_are_some():

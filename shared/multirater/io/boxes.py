@@ -11,8 +11,11 @@ Box = tuple[slice, ...]
 def bounding_box(occupied: np.ndarray) -> Box:
     """The smallest box around what is true; of size 0 if nothing is."""
     axes = range(occupied.ndim)
-    indices = [np.nonzero(occupied.any(axis=(*axes[:axis], *axes[axis + 1 :])))[0] for axis in axes]
-    return tuple(slice(int(at[0]), int(at[-1]) + 1) if at.size else slice(0, 0) for at in indices)
+    box = [slice(None)] * occupied.ndim
+    for axis in sorted(axes, key=lambda axis: -abs(occupied.strides[axis])):  # only the first pass reads everything
+        (indices,) = occupied[*box].any(axis=(*axes[:axis], *axes[axis + 1 :])).nonzero()
+        box[axis] = slice(int(indices[0]), int(indices[-1]) + 1) if indices.size else slice(0, 0)
+    return tuple(box)
 
 
 def sizes(box: Box) -> tuple[int, ...]:

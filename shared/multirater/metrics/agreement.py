@@ -2,38 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 from scipy.cluster import hierarchy
-from scipy.spatial import KDTree
 from scipy.spatial.distance import squareform
 
 from ..data.votes import Votes
 
 CLEAR_GROUPS = 0.3  # the least mean silhouette
 MOST_GROUPS = 8
-
-
-def surface(mask: np.ndarray, spacing: Sequence[float], axes: Sequence[int]) -> KDTree:
-    """The centres of a mask's voxels that have a neighbour outside it along one of these axes."""
-    interior, padded = mask.copy(order="K"), np.pad(mask, 1)
-    for axis in axes:
-        for start in (0, 2):
-            shifted = [slice(1, -1)] * mask.ndim
-            shifted[axis] = slice(start, start + mask.shape[axis])
-            interior &= padded[*shifted]
-    return KDTree(np.argwhere(mask & ~interior) * np.array(spacing), balanced_tree=False)
-
-
-def surface_distances(first: KDTree, second: KDTree) -> tuple[float, float]:
-    """The mean distance from either `surface` to the other, and the larger 95th percentile. NaN if one is empty."""
-    if not (first.n and second.n):
-        return np.nan, np.nan
-    there, back = second.query(first.data)[0], first.query(second.data)[0]
-    return float(np.concatenate([there, back]).mean()), float(max(np.percentile(way, 95) for way in (there, back)))
 
 
 def alpha_terms(votes: Votes) -> tuple[np.ndarray, np.ndarray]:
