@@ -94,7 +94,8 @@ def score(case: Case, structure: str, estimate: Estimate, raters: Mapping[str, n
     for start in range(0, len(disputed), BLOCK):
         voxels = disputed[start : start + BLOCK]
         drawn = np.array([mask[voxels] for mask in masks])
-        tables += [level_table(probability[voxels], drawn), level_table(vote[voxels], drawn)]
+        table = level_table(probability[voxels], drawn)
+        tables += [table, table if estimate.vote is estimate.probability else level_table(vote[voxels], drawn)]
         consensus = included[voxels]
         overlaps += [_overlap(consensus, mask) for mask in (drawn.mean(axis=0) >= 0.5, *drawn)]
         if estimate.bits is not None:

@@ -85,7 +85,7 @@ def volume_figures(estimate: Estimate, counts: np.ndarray, image: Image) -> dict
         low, high = stated
         forecasts = ((low + high) / 2 + (high - low) / 2 * NORMAL_QUANTILES / ndtri(QUANTILES[1])).clip(min=0)
     elif source := None if estimate.assessment.get("calibrated") else _sample_source(estimate):
-        low, high = np.quantile(forecasts, QUANTILES).tolist()
+        low, high = np.interp(QUANTILES, np.linspace(0, 1, len(forecasts)), np.sort(forecasts)).tolist()
     error = crps(forecasts, observed)
     figures = {
         "predicted_volume": np.count_nonzero(estimate.consensus) * size,

@@ -22,19 +22,21 @@ def level_table(probability: Any, raters: Any) -> np.ndarray:
     return table
 
 
-def _mean_dice(table: np.ndarray, bands: list[slice]) -> float:
-    sizes = [(table[band, band].sum(), table[band].sum() + table[:, band].sum()) for band in bands]
-    return float(np.mean([2 * shared / total if total else 1.0 for shared, total in sizes]))
+def _mean_dice(table: np.ndarray, bands: np.ndarray) -> float:
+    """Each row of ``bands`` marks the tenths that make up one mask."""
+    shared = (bands @ table * bands).sum(axis=1)
+    total = bands @ (table.sum(axis=0) + table.sum(axis=1))
+    return float(np.divide(2 * shared, total, out=np.ones(len(bands)), where=total > 0).mean())
 
 
 def qubiq_dice_from_table(table: np.ndarray) -> float:
     """`qubiq_dice` of a `level_table`. The tables of an image's parts add up to the whole's."""
-    return _mean_dice(table, [slice(level, None) for level in range(1, LEVELS)])
+    return _mean_dice(table, np.tri(LEVELS, dtype=int).T[1:])
 
 
 def q_score_from_table(table: np.ndarray) -> float:
     """`q_score` of a `level_table`."""
-    return _mean_dice(table, [slice(level, level + 1) for level in range(LEVELS)])
+    return _mean_dice(table, np.eye(LEVELS, dtype=int))
 
 
 def qubiq_dice(probability: Any, raters: Any) -> float:
