@@ -7,7 +7,7 @@ import numpy as np
 from files import MNIST, run_bundle
 from multirater.io.tables import csv_bytes
 
-QUICK = {"epochs": 3, "epoch_steps": 40}
+QUICK = {"epochs": 3, "epoch_steps": 40, "cross_fit": False}
 
 
 def said_by(rng, truth, skill, classes):

@@ -226,8 +226,8 @@ def test_the_shipped_weights_score_as_documented(real_data, tmp_path):
     assert f"{figures['accuracy']:.2%}" in (MNIST / "docs/README.md").read_text(encoding="utf-8")
 
 
-def test_on_clear_images_mistakes_that_all_annotators_share_are_recovered(tmp_path):
+def test_mistakes_that_all_annotators_share_are_recovered(tmp_path):
     table = vector_table(tmp_path / "data", {"a": 0.7}, count=900)
-    (row,) = rows(train_classifier(table, tmp_path / "mine", ["clear_images.yaml"], epochs=6) / "raters.csv")
+    (row,) = rows(train_classifier(table, tmp_path / "mine", epochs=6) / "raters.csv")
     assert float(row["skill"]) == pytest.approx(0.7, abs=0.06)
     assert "Most images have one label" in (tmp_path / "mine/report.html").read_text(encoding="utf-8")

@@ -1,2 +1,3 @@
-# The matrices without the trace penalty.
+# The paper's loss without its trace penalty.
 loss#trace: 0.0
+loss#sharpening: 1.0

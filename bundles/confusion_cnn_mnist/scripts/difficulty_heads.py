@@ -1,5 +1,7 @@
 """Two other ways from a classifier's outputs to probabilities. The talk names them; these readings are ours."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -14,8 +16,8 @@ class LogitNoise(ConfusionClassifier):
 
     noise: Tensor
 
-    def __init__(self, classifier: nn.Module, classes: int, raters: int, shared: bool = False) -> None:
-        super().__init__(classifier, classes, raters, shared)
+    def __init__(self, classifier: nn.Module, classes: int, raters: int, **options: Any) -> None:
+        super().__init__(classifier, classes, raters, **options)
         self.register_buffer("noise", torch.randn(SAMPLES, 1, classes))  # so that prediction repeats
 
     @staticmethod

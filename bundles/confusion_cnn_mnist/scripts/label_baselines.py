@@ -42,8 +42,8 @@ class VoteLoss:
 class DoctorNet(ConfusionClassifier):
     """Weighted Doctor Net (Guan et al. 2018): a head per rater, and learned weights that average them."""
 
-    def __init__(self, classifier: nn.Module, classes: int, raters: int, shared: bool = False) -> None:
-        super().__init__(classifier, classes, raters, shared)
+    def __init__(self, classifier: nn.Module, classes: int, raters: int, **options: Any) -> None:
+        super().__init__(classifier, classes, raters, **options)
         self.trust = nn.Parameter(torch.zeros(raters))
 
     @staticmethod
@@ -62,7 +62,7 @@ class DoctorNet(ConfusionClassifier):
     @torch.jit.unused
     def forward_train(self, batch: Any) -> Any:
         """Also each rater's own ``heads``: ``(batch, raters, classes)`` log-probabilities."""
-        heads = self._heads(self.classifier(batch["image"]).float())
+        heads = self._heads(self.outputs(batch["image"]))
         return {"probabilities": self._averaged(heads.detach()).exp(), "matrices": self.matrices(), "heads": heads}
 
 

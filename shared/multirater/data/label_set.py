@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,11 +28,20 @@ def _identity(case: Case) -> tuple[str, str | None]:
 
 @dataclass(frozen=True, eq=False)
 class LabelSet:
-    """Cases with class labels, and the names that the numbers of their `votes` stand for."""
+    """Cases with class labels, and the names that the numbers of their `votes` stand for.
+
+    Attributes:
+        ordered: the classes are grades from the lowest to the highest.
+        features: the table's columns that the cases' arrays come from.
+        image_keys: by case, the fingerprint of the image that its array was computed from.
+    """
 
     cases: Sequence[Case]
     raters: Sequence[str]
     classes: Sequence[str]
+    ordered: bool = False
+    features: Sequence[str] = ()
+    image_keys: Mapping[str, str] | None = None
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -40,11 +49,24 @@ class LabelSet:
     @cached_property
     def votes(self) -> Votes:
         """The labels as numbers, with an item per case."""
-        return Votes.from_cases(self.cases, self.raters, self.classes)
+        return replace(Votes.from_cases(self.cases, self.raters, self.classes), ordered=self.ordered)
 
     def subset(self, cases: Iterable[Case]) -> LabelSet:
         """Other cases, with the same raters and classes."""
         return replace(self, cases=list(cases))
+
+    def with_reference(self, reference: str | None) -> LabelSet:
+        """The other raters, with this one's labels as the only truth. Where two of those differ, there is none."""
+        if reference is None:
+            return self
+        if reference not in self.raters:
+            raise InputError(f"--reference {reference} is no rater. Choose among {listed(self.raters, 20)}.")
+        cases = []
+        for case in self.cases:
+            truths = {each.label for each in case.annotations if each.rater == reference}
+            others = tuple(each for each in case.annotations if each.rater != reference)
+            cases.append(replace(case, annotations=others, truth=truths.pop() if len(truths) == 1 else None))
+        return replace(self, cases=cases, raters=[rater for rater in self.raters if rater != reference])
 
     def labelled(self) -> LabelSet:
         """The cases that somebody labelled, of which there must be some."""

@@ -16,7 +16,10 @@ WORTH_SPARSE = 2**12
 
 @dataclass(frozen=True, eq=False)
 class Votes:
-    """Rater ``rater[k]`` gave item ``item[k]`` the class ``label[k]``. They are in order of item."""
+    """Rater ``rater[k]`` gave item ``item[k]`` the class ``label[k]``. They are in order of item.
+
+    If ``ordered``, the classes are grades from the lowest to the highest.
+    """
 
     item: np.ndarray
     rater: np.ndarray
@@ -24,6 +27,7 @@ class Votes:
     items: int
     raters: int
     classes: int
+    ordered: bool = False
 
     @classmethod
     def from_cases(cls, cases: Sequence[Case], raters: Sequence[str], classes: Sequence[str]) -> Votes:
@@ -66,11 +70,15 @@ class Votes:
         counts = self._bounds[chosen + 1] - self._bounds[chosen]
         at = np.repeat(self._bounds[chosen] - counts.cumsum() + counts, counts) + np.arange(counts.sum())
         item = np.repeat(np.arange(len(chosen)), counts)
-        return Votes(item, self.rater[at], self.label[at], len(chosen), self.raters, self.classes)
+        return replace(self, item=item, rater=self.rater[at], label=self.label[at], items=len(chosen))
 
     def as_one_rater(self) -> Votes:
         """The same votes, as if one rater had cast them all."""
         return replace(self, rater=np.zeros_like(self.rater), raters=1)
+
+    def as_one_class(self) -> Votes:
+        """The same votes with one label, so that their `matrix` says only who labelled what."""
+        return replace(self, label=np.zeros_like(self.label), classes=1)
 
     def where(self, kept: np.ndarray) -> Votes:
         """Some of the votes, on the same items."""

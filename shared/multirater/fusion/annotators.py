@@ -14,6 +14,9 @@ from ..errors import InputError, listed
 from .em import FLOOR, Fused, confusions, estimate, normalised, posterior
 
 PRIOR_LABELS = 20.0  # per class: what a stated skill is worth
+SKILL_LABELS = 6.0  # what the crowd's skill is worth to a rater's
+NEXT_GRADE = 0.25  # an error's odds against one that is a grade smaller
+LEAST_INFORMATIVE = 0.05
 WANTED = 200
 
 
@@ -24,15 +27,22 @@ class ConfusionPrior:
     Attributes:
         skills: per rater, the known share of right labels, or NaN.
         shrinkage: how many labels per class the crowd's matrix is worth.
+        ordered: the classes are grades, so errors are mostly small.
     """
 
     skills: np.ndarray
     classes: int
     shrinkage: float
+    ordered: bool = False
 
     @classmethod
     def from_skills(
-        cls, raters: Sequence[str], classes: int, shrinkage: float, priors: Iterable[tuple[str, float]] | None
+        cls,
+        raters: Sequence[str],
+        classes: int,
+        shrinkage: float,
+        priors: Iterable[tuple[str, float]] | None = None,
+        ordered: bool = False,
     ) -> ConfusionPrior:
         """From (rater, accuracy) pairs. An unknown rater is refused."""
         skills = np.full(len(raters), np.nan)
@@ -40,7 +50,7 @@ class ConfusionPrior:
             if name not in raters:
                 raise InputError(f"--priors names {name!r}, who is no rater. Choose among {listed(raters, 20)}.")
             skills[list(raters).index(name)] = min(max(skill, 0.001), 0.999)
-        return cls(skills, classes, shrinkage)
+        return cls(skills, classes, shrinkage, ordered)
 
     @property
     def known(self) -> np.ndarray:
@@ -49,13 +59,34 @@ class ConfusionPrior:
 
     @property
     def stated(self) -> np.ndarray:
-        """Their matrices, with errors spread evenly."""
-        skills = self.skills[self.known, None, None]
-        return np.where(np.eye(self.classes, dtype=bool), skills, (1 - skills) / (self.classes - 1))
+        """Their matrices."""
+        return self._typical(self.skills[self.known, None, None])
+
+    def _typical(self, skill: np.ndarray) -> np.ndarray:
+        """A matrix whose errors are spread evenly or, for grades, fall off with their size."""
+        steps = np.abs(np.subtract.outer(np.arange(self.classes), np.arange(self.classes)))
+        errors = normalised((steps > 0) * (NEXT_GRADE if self.ordered else 1) ** steps)
+        return np.where(steps == 0, skill, (1 - skill) * errors)
+
+    def _crowd(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The crowd's skill, and its matrix drawn towards the typical one."""
+        total = counts.sum(axis=0)
+        skill = (total.trace() + 2) / (total.sum() + 3)
+        return skill, normalised(total + (PRIOR_LABELS if self.ordered else self.classes) * self._typical(skill))
 
     def pseudo_counts(self, counts: np.ndarray) -> np.ndarray:
         """The labels that this prior adds to ``(raters, true, observed)`` counts."""
-        added = np.broadcast_to(self.shrinkage * normalised(counts.sum(axis=0)), counts.shape).copy()
+        crowd = self._crowd(counts)[1] if self.ordered else normalised(counts.sum(axis=0))
+        added = np.broadcast_to(self.shrinkage * crowd, counts.shape).copy()
+        added[self.known] = PRIOR_LABELS * self.stated
+        return added
+
+    def tilted_counts(self, counts: np.ndarray, strength: float) -> np.ndarray:
+        """`pseudo_counts` of some strength, in which a rater has the crowd's kinds of error but their own skill."""
+        usual, crowd = self._crowd(counts)
+        skills = (counts.trace(axis1=1, axis2=2) + SKILL_LABELS * usual) / (counts.sum(axis=(1, 2)) + SKILL_LABELS)
+        odds_ratios = skills / (1 - skills) * (1 - usual) / usual
+        added = strength * normalised(crowd * np.where(np.eye(self.classes), odds_ratios[:, None, None], 1))
         added[self.known] = PRIOR_LABELS * self.stated
         return added
 
@@ -85,12 +116,21 @@ def interval(right: np.ndarray, tried: np.ndarray) -> np.ndarray:
 
 
 def skills(fused: Fused, votes: Votes) -> np.ndarray:
-    """Per rater, the share of all items that they would label rightly, as an `interval` for their number of labels.
+    """Per rater, the share of all items that they would label rightly, as an `interval`.
 
-    It takes the estimated true classes as given.
+    A label counts only as far as its item's class is known (Louis 1982). All skills may also be off together, since
+    each rests on the others, so the interval is widened by a part of the fused labels' expected error: the more so,
+    the more of the labels are the rater's own.
     """
-    skill = fused.matrices.diagonal(axis1=1, axis2=2) @ fused.posterior.mean(axis=0)
-    return interval(skill * votes.per_rater, votes.per_rater)
+    right = fused.posterior[votes.item, votes.label]
+    labels = np.maximum(votes.per_rater, 1)
+    unknown = np.bincount(votes.rater, right * (1 - right), votes.raters) / labels
+    informative = (1 - unknown / np.maximum(fused.skills * (1 - fused.skills), FLOOR)).clip(LEAST_INFORMATIVE, 1)
+    effective = np.maximum(labels * informative, 1)
+    skill, low, high = interval(fused.skills * effective, effective)
+    weight = np.minimum(0.15 + 4 * (labels / labels.sum()) ** 2, 1.2)  # set so that simulated skills are covered
+    margin = weight * (1 - fused.posterior.max(axis=1).mean())
+    return np.where(votes.per_rater > 0, np.clip([skill, low - margin, high + margin], 0, 1), np.nan)
 
 
 def entropy(probabilities: np.ndarray) -> np.ndarray:

@@ -22,6 +22,11 @@ class Fused:
     posterior: np.ndarray
     matrices: np.ndarray
 
+    @property
+    def skills(self) -> np.ndarray:
+        """Per rater, the share of all items that they would label rightly."""
+        return self.matrices.diagonal(axis1=1, axis2=2) @ self.posterior.mean(axis=0)
+
 
 def normalised(counts: np.ndarray) -> np.ndarray:
     """Counts scaled to sum to 1 along the last axis. A row of zeros becomes uniform."""

@@ -38,7 +38,7 @@ def read_item(item: Case, spatial_dims: int) -> Image | np.ndarray:
         found = "an image" if array is None else f"{array.dtype} of shape {array.shape}"
         raise InputError(f"{source} holds {found}, but the bundle takes features. Give a .npy vector of numbers.")
     if not np.isfinite(array).all():
-        raise InputError(f"{source} holds NaN or infinity. Replace those features with numbers.")
+        raise InputError(f"{source} holds a gap, NaN or infinity. Replace those features with numbers.")
     return array.ravel()
 
 
@@ -65,6 +65,8 @@ class ClassPlan:
         window: the intensities that map to -1 and 1: Hounsfield units, or 0 and 255 for 8-bit images. None scales each
             image by its own percentiles.
         assume_hounsfield: do not check that CT values are Hounsfield units.
+        ordered: the classes are grades from the lowest to the highest.
+        channel_names: the features' columns, if they came in a table.
     """
 
     spatial_dims: int
@@ -74,6 +76,8 @@ class ClassPlan:
     raters: Sequence[str]
     window: Sequence[float] | None = None
     assume_hounsfield: bool = False
+    ordered: bool = False
+    channel_names: Sequence[str] | None = None
 
     @property
     def is_ct(self) -> bool:
@@ -111,7 +115,7 @@ class ClassPlan:
         images = f"Images: {self.channels} channel(s), resized to {list(self.size)}, intensities {scaling}"
         return [
             f"Raters: {', '.join(self.raters) if len(self.raters) <= 20 else len(self.raters)}",
-            f"Classes: {', '.join(self.classes)}",
+            f"Classes: {(' < ' if self.ordered else ', ').join(self.classes)}",
             images if self.spatial_dims else f"Vectors: {self.channels} features",
         ]
 
@@ -131,7 +135,8 @@ def derive_class_plan(label_set: LabelSet, working_size: int, modality: str | No
     """
     items, names = label_set.cases, (label_set.classes, label_set.raters)
     if not (dims := _dims(items[0])):
-        return ClassPlan(0, np.size(read_item(items[0], 0)), (), *names)  # type: ignore[arg-type]
+        count = np.size(read_item(items[0], 0))  # type: ignore[arg-type]
+        return ClassPlan(0, count, (), *names, ordered=label_set.ordered, channel_names=label_set.features or None)
     some = items[:: math.ceil(len(items) / SURVEYED)]
     shapes, channels, bytewise, cts, values = zip(
         *each_result(partial(_facts, spatial_dims=dims), some, "Checking"), strict=True
@@ -142,4 +147,5 @@ def derive_class_plan(label_set: LabelSet, working_size: int, modality: str | No
     if modality == "ct" if modality else sum(cts) * 2 > len(cts):
         tissue = np.concatenate(values)
         window = np.percentile(tissue[tissue > min(AIR_HU, np.nanmin(tissue) + 1)], [0.5, 99.5]).round(1).tolist()
-    return ClassPlan(dims, usual_channel_count(list(channels)), size.clip(2).astype(int).tolist(), *names, window)
+    sides = size.clip(2).astype(int).tolist()
+    return ClassPlan(dims, usual_channel_count(list(channels)), sides, *names, window, ordered=label_set.ordered)

@@ -1,6 +1,9 @@
 train:
   download: false
   priors: null
+  backbone: null
+  freeze: true
+  cross_fit: null
   reader: &reader {_target_: multirater.bundle.Script, name: mnist.read, bundle_root: "@bundle_root"}
   reader#download: "@download"
   reader#crowd: "@crowd"

@@ -1,27 +1,54 @@
 """Validating a classifier on held-out labels, and starting one from an earlier one's weights."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
 from ..losses.confusion import label_likelihoods, label_losses
 from ..planning.class_plan import ClassPlan
-from .batches import Batch
+from .batches import Batch, collate
+from .cache import Example
 from .finetuning import UNFIT
 from .validation import Validator
 
 PER_RATER = ("confusion", "sensitivity")
+AT_ONCE = 64
+
+
+def _forward(network: Any, batch: Batch) -> Batch:
+    output = network.forward_train({key: tensor.to(network.order.device) for key, tensor in batch.items()})
+    return {key: tensor.cpu() for key, tensor in output.items()}
 
 
 @torch.no_grad()
 def predict_labels(network: Any, batch: Batch) -> tuple[Tensor, Tensor]:
     """The true classes' probabilities and the `label_likelihoods`, on the CPU, from a network in evaluation mode."""
-    batch = {key: tensor.to(network.order.device) for key, tensor in batch.items()}
-    output = network.forward_train(batch)
-    return output["probabilities"].cpu(), label_likelihoods(output["matrices"], batch, output.get("shifts")).cpu()
+    output = _forward(network, batch)
+    return output["probabilities"], label_likelihoods(output["matrices"], batch, output.get("shifts"))
+
+
+def in_batches(examples: Iterable[Example]) -> Iterator[Batch]:
+    """Examples for prediction, of which only a batch is in memory at a time."""
+    remaining = iter(examples)
+    while some := list(islice(remaining, AT_ONCE)):
+        yield collate(some)
+
+
+@torch.no_grad()
+def image_skills(network: Any, examples: Iterable[Example]) -> np.ndarray:
+    """Per label, the probability that its rater is right on its image, by an `ImageConfusionClassifier`."""
+    skills = []
+    for batch in in_batches(examples):
+        output = _forward(network, batch)
+        recalls = output["matrices"].diagonal(dim1=1, dim2=2)[batch["rater"]]
+        shifted = (recalls.logit() + output["shifts"][..., None]).sigmoid()
+        skills.append((shifted * output["probabilities"][:, None]).sum(dim=2)[batch["present"]])
+    return torch.cat(skills).numpy()
 
 
 class VoteValidator(Validator):

@@ -25,7 +25,7 @@ def confusion_prior(
     plan: ClassPlan, shrinkage: float, priors: Iterable[tuple[str, float]] | None = None
 ) -> ConfusionPrior:
     """The prior on the confusion matrices of a plan's raters."""
-    return ConfusionPrior.from_skills(plan.raters, len(plan.classes), shrinkage, priors)
+    return ConfusionPrior.from_skills(plan.raters, len(plan.classes), shrinkage, priors, plan.ordered)
 
 
 @dataclass

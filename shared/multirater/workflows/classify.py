@@ -10,6 +10,7 @@ import numpy as np
 
 from ..data.cases import UNNAMED, Case
 from ..data.checks import listing_faults
+from ..data.label_set import LabelSet
 from ..data.layouts.registry import find_cases, find_labels
 from ..data.seen_images import SeenImages
 from ..data.splits import select_split, split_named
@@ -26,6 +27,14 @@ from .run import Run, holding
 logger = logging.getLogger(__name__)
 
 TABLE = "predictions.csv"
+UNFINISHED = "The bundle's training did not finish, so these are the predictions of interim weights.\n"
+
+
+def _read_table(run: Run) -> LabelSet:
+    """Features are matched by their columns' names."""
+    dataset, settings = run.path("dataset_dir"), run.data_settings
+    features = settings.feature_columns or run["plan"].channel_names
+    return find_labels(dataset, replace(settings, feature_columns=features))
 
 
 def _find_items(run: Run) -> Sequence[Case]:
@@ -34,7 +43,7 @@ def _find_items(run: Run) -> Sequence[Case]:
         return run.listed_cases()
     dataset, dims = run.path("dataset_dir"), run["plan"].spatial_dims
     if dataset.suffix.lower() in tables.SUFFIXES:
-        return find_labels(dataset, run.data_settings).cases
+        return _read_table(run).cases
     if (items := run["reader"](dataset, "test")) is not None:
         return items
     if dims or not dataset.is_dir():
@@ -57,12 +66,13 @@ def _classified(run: Run, items: Sequence[Case]) -> Classified:
 def predict_classes(run: Run) -> None:
     """Write ``predictions.csv`` for the items of ``dataset_dir``."""
     output, items = run.output("predict"), _find_items(run)
-    warn_if_unfinished(Path(run["bundle_root"]))
+    unfinished = warn_if_unfinished(Path(run["bundle_root"]))
+    notice = {"unfinished_training.txt": UNFINISHED.encode()} if unfinished else {}
 
     def write(table: bytes) -> None:
         earlier = output.path / TABLE
         only_adds_rows = earlier.exists() and set(earlier.read_bytes().splitlines()) <= set(table.splitlines())
-        replace(output, overwrite=output.overwrite or only_adds_rows).publish({TABLE: table})
+        replace(output, overwrite=output.overwrite or only_adds_rows).publish({TABLE: table} | notice)
 
     with holding(output.path):
         result = _classified(run, items)
@@ -78,7 +88,7 @@ def _scored_items(run: Run) -> tuple[str, list[Case]]:
         raise InputError("A list of cases in the config holds no true classes. Give a table as --dataset_dir.")
     if (items := run["reader"](dataset, split_named(split or "test") or "all")) is not None:
         return select_split(items, split)
-    cases = find_labels(dataset, run.data_settings).cases
+    cases = _read_table(run).with_reference(run.data_settings.reference).cases
     raise_faults(listing_faults(cases))
     return select_split(with_truth(cases, dataset), split)
 
@@ -94,7 +104,8 @@ def evaluate_classes(run: Run) -> None:
             SeenImages.from_bundle(bundle).splits,
         )
         uses = [seen.get(fingerprint) for fingerprint in result.fingerprints if seen]
-        figures, files = accuracy_files(items, labels, split, result.probabilities, uses, is_unfinished(bundle))
+        grades = run.data_settings.order or (classes if run["plan"].ordered else None)
+        figures, files = accuracy_files(items, labels, split, result.probabilities, uses, is_unfinished(bundle), grades)
         output.publish({TABLE: predictions_csv(result.names, classes, result.probabilities)} | files)
         return float(figures["accuracy"])
 

@@ -4,8 +4,8 @@ import logging
 
 from ..data.label_set import LabelSet
 from ..errors import InputError, raise_faults
+from ..fusion.confidence import calibrated_pooled_fusion
 from ..fusion.em import dawid_skene, normalised
-from ..fusion.pooled import pooled_fusion
 from ..io.tables import csv_bytes
 from ..reports.accuracy import predictions_csv
 from ..system.files import exclusive
@@ -13,7 +13,7 @@ from ..system.outputs import OutputFolder
 
 logger = logging.getLogger(__name__)
 
-TABLE_METHODS = {"pooled": pooled_fusion, "dawid-skene": dawid_skene, "vote": None, "mean": None}
+TABLE_METHODS = {"pooled": calibrated_pooled_fusion, "dawid-skene": dawid_skene, "vote": None, "mean": None}
 
 
 def fuse_labels(table: LabelSet, output: OutputFolder, method: str | None = None) -> int:

@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError
+from ...io.names import squeezed_name
+from .pairing import words_of
 
 Cell = tuple[str, str, str]  # image, rater, text
 
@@ -23,8 +25,19 @@ GAP_WORDS = re.compile(
 )
 GAP_SIGNS = re.compile(r"[-\u2010-\u2015?._/*]+|\\N")  # the last is how databases export a null
 GAP_NUMBER = re.compile(r"-1|-9+|-100|99+|255")
+NO_RATER = re.compile(
+    r"(?:row|image|case|study|series|record|sample|accession)?(?:id|uid|index|idx|no\.?|nr\.?|number|#)|row|case"
+    r"|unnamed:\d+|(?:k|cv)?fold\d*|batch|age|sex|gender|site|cent(?:re|er)|date|time|timestamp|year|path|file(?:name)?"
+    r"|notes?|comments?|remarks?|majority(?:vote)?|consensus|mean|median|count|total|agreement|n(?:um)?(?:raters|labels|votes)"
+)
+NO_RATER_WORD = re.compile(r"\b(?:id$|fold|split|confidence|certainty|majority|consensus|scanner|hospital|comments?)\b")
 CHANCE = 0.05  # a kappa below this is no agreement
 ENOUGH = 20  # labels beside another rater's, to judge a column by
+
+
+def names_no_rater(name: str) -> bool:
+    """Whether a column's name says that it holds an ID, a remark or a summary."""
+    return bool(NO_RATER.fullmatch(squeezed_name(name)) or NO_RATER_WORD.search(" ".join(words_of(name))))
 
 
 def _kappa(items: Sequence[Counter]) -> float:

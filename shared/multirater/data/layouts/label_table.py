@@ -6,16 +6,17 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import cache
+from pathlib import Path
 
 from ...errors import InputError, listed
-from ...io.names import natural_key, squeezed_name
+from ...io.names import natural_key
 from ...io.tables import Table, locate
 from ..cases import UNNAMED, Annotation, Case
 from ..label_set import LabelSet
 from ..settings import DataSettings
 from .case_columns import case_columns, facts_by_case, rater_cells, required_cells
-from .label_cells import NOT_AVAILABLE, NUMBER, Cell, check_rater_columns, no_label_marks
-from .pairing import words_of
+from .feature_columns import read_features
+from .label_cells import NOT_AVAILABLE, NUMBER, Cell, check_rater_columns, names_no_rater, no_label_marks
 
 logger = logging.getLogger(__name__)
 
@@ -23,12 +24,6 @@ IMAGE = ("image", "task", "item", "question")
 RATER = ("rater", "annotator", "worker")
 LABEL = ("label", "answer")
 TRUTH = ("truth", "groundtruth", "truelabel", "trueclass", "gold", "goldlabel", "goldstandard")
-NO_RATER = re.compile(
-    r"(?:row|image|case|study|series|record|sample|accession)?(?:id|uid|index|idx|no\.?|nr\.?|number|#)|row|case"
-    r"|unnamed:\d+|(?:k|cv)?fold\d*|batch|age|sex|gender|site|cent(?:re|er)|date|time|timestamp|year|path|file(?:name)?"
-    r"|notes?|comments?|remarks?|majority(?:vote)?|consensus|mean|median|count|total|agreement|n(?:um)?(?:raters|labels|votes)"
-)
-NO_RATER_WORD = re.compile(r"\b(?:id$|fold|split|confidence|certainty|majority|consensus|scanner|hospital|comments?)\b")
 COLUMNS = "case, image, rater and mask for masks; or image, rater and label for classes"
 MAX_CLASSES = 1000
 MAX_ENTRIES = 2**26  # of all confusion matrices together
@@ -37,7 +32,7 @@ MAX_ENTRIES = 2**26  # of all confusion matrices together
 def header_rank(names: set[str]) -> float:
     """How much a line is like the header of a table of labels or masks. A title may have one such word by chance."""
     if names.isdisjoint(IMAGE):
-        return 0
+        return 0.25 if "id" in names and len(names) > 2 and "mask" not in names else 0
     return sum(not names.isdisjoint(group) for group in (IMAGE, RATER, LABEL, TRUTH, ["mask"])) + ("image" in names) / 2
 
 
@@ -49,24 +44,28 @@ def class_name(text: str) -> str:
     return match[1] if (match := re.fullmatch(r"(-?\d+)(?:[.,]0+)?", plain)) else unicodedata.normalize("NFC", text)
 
 
-def _in_order(classes: Collection[str]) -> list[str]:
+def _in_order(classes: Collection[str], order: Iterable[str] | None, path: Path) -> list[str]:
+    """A grade that nobody gave keeps its place in a stated order."""
+    if order is not None:
+        grades = list(map(class_name, order))
+        if len(set(grades)) < len(grades) or "" in grades:
+            raise InputError(f"--order is {','.join(grades)}. Name each grade once, from the lowest to the highest.")
+        if others := sorted(set(classes) - set(grades)):
+            raise InputError(f"{path} has the label {others[0]!r}, which --order lacks. Add it in its place.")
+        return grades
     numeric = all(NUMBER.fullmatch(name) for name in classes)
     return sorted(classes, key=lambda name: (float(name), name)) if numeric else sorted(classes, key=natural_key)
 
 
-def _names_no_rater(name: str) -> bool:
-    return bool(NO_RATER.fullmatch(squeezed_name(name)) or NO_RATER_WORD.search(" ".join(words_of(name))))
-
-
 def _rater_columns(table: Table, taken: Collection[int | None], chosen: Iterable[str] | None) -> dict[str, int]:
     header = table.header
-    image = table.column(*IMAGE) or 0
+    image = table.column(*IMAGE, "id") or 0
     columns = [at for at, name in enumerate(header) if at not in taken and name]
     if chosen is not None:
         if unknown := [name for name in chosen if name not in header]:
             raise InputError(f"--rater_columns has {unknown[0]!r}, which {table.path} lacks. Choose among {header}.")
         return {name: header.index(name) for name in chosen}
-    if skipped := [at for at in columns if _names_no_rater(header[at])]:
+    if skipped := [at for at in columns if names_no_rater(header[at])]:
         logger.info("These columns are no raters: %s", listed(header[at] for at in skipped))
     raters = {header[at]: at for at in columns if at not in skipped}
     if table.column(*RATER) is not None or (table.column(*LABEL) is not None and len(raters) > 1):
@@ -82,15 +81,23 @@ def _rater_columns(table: Table, taken: Collection[int | None], chosen: Iterable
 
 def read(table: Table, settings: DataSettings) -> LabelSet:
     """The labels of a long or wide table, whatever its rows' order. If a rater labelled an image twice, both count."""
-    image, rater, label, truth = columns = [table.column(*names) for names in (IMAGE, RATER, LABEL, TRUTH)]
+    image, rater, truth = (table.column(*names) for names in ((*IMAGE, "id"), RATER, TRUTH))
+    label = table.column(*LABEL) if rater is None else table.column(*LABEL, "class")
+    columns = [image, rater, label, truth]
     names = required_cells(table, image)
     tidy = cache(class_name)
     described, facts = case_columns(table, columns)
-    facts["truth"] = list(map(tidy, table.cells(truth)))
     is_wide = rater is None or label is None
+    chosen_raters = [table.header.index(name) for name in settings.rater_columns or () if name in table.header]
+    taken = {*columns, *described, *chosen_raters}
+    features, vectors = read_features(table, names, taken, is_wide and not chosen_raters, settings.feature_columns)
+    if features and is_wide and truth is None:
+        truth = table.column("class")
+    is_wide = is_wide or (not features and table.column(*LABEL) is None)  # only beside features is a class a label
+    facts["truth"] = list(map(tidy, table.cells(truth)))
     cells: list[Cell] = []
     if is_wide:
-        for who, column in _rater_columns(table, [image, truth, *described], settings.rater_columns).items():
+        for who, column in _rater_columns(table, {image, truth, *described, *features}, settings.rater_columns).items():
             cells += [(name, who, tidy(text)) for name, text in zip(names, table.cells(column), strict=True)]
     else:
         texts = table.cells(label)
@@ -120,7 +127,10 @@ def read(table: Table, settings: DataSettings) -> LabelSet:
             known.get("patient", ""),
             known.get("split"),
             truth=None if known.get("truth") in gaps else known.get("truth"),
+            array=vectors.get(name),
         )
         for name, known in facts_by_case(table, names, facts).items()
     ]
-    return LabelSet(sorted(cases, key=lambda case: natural_key(case.name)), raters, _in_order(classes))
+    cases.sort(key=lambda case: natural_key(case.name))
+    grades = _in_order(classes, settings.order, table.path)
+    return LabelSet(cases, raters, grades, settings.order is not None, [table.header[at] for at in features])
