@@ -1,6 +1,5 @@
 """Whether one case's uncertainty can be trusted: that of its voxels, and that of the case as a whole."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +8,10 @@ from scipy import ndimage
 from scipy.special import ndtri
 
 from ..io.boxes import bounding_box, grown
-from ..io.image import Image, has_geometry
+from ..io.image import Image
 from ..metrics.calibration import BINS, calibration_curve, crps, error_auc, probability_bins
 from ..metrics.overlap import BLOCK
+from ..planning.grid import Grid
 from .estimates import Estimate
 
 REGION_MARGIN = 5  # voxels
@@ -60,13 +60,6 @@ def voxel_figures(estimate: Estimate, masks: Sequence[np.ndarray]) -> tuple[dict
     return figures, sums
 
 
-def _voxel_volume(image: Image) -> tuple[float, str]:
-    if image.affine is None or not has_geometry(image.affine):
-        return 1.0, "voxels"
-    edges = image.affine[:3, [axis for axis, size in enumerate(image.shape) if size > 1]]
-    return math.sqrt(np.linalg.det(edges.T @ edges)), f"mm{image.spatial_dims}"
-
-
 def _sample_source(estimate: Estimate) -> str | None:
     """What stands in for a figure that the prediction does not state. A single mask has no spread."""
     if estimate.samples == 1:
@@ -76,7 +69,8 @@ def _sample_source(estimate: Estimate) -> str | None:
 
 def volume_figures(estimate: Estimate, counts: np.ndarray, image: Image) -> dict[str, Any]:
     """The volume interval against the raters' volumes. ``counts`` are the voxels of each sample, then of each rater."""
-    size, unit = _voxel_volume(image)
+    voxel_size = Grid.from_image(image).voxel_size
+    size = voxel_size or 1.0
     forecasts, observed = np.split(counts * size, [estimate.samples])
     volume = observed.mean()
     low = high = None
@@ -92,7 +86,7 @@ def volume_figures(estimate: Estimate, counts: np.ndarray, image: Image) -> dict
         "rater_volume": volume,
         "volume_low": low,
         "volume_high": high,
-        "volume_unit": unit,
+        "volume_unit": f"mm{image.spatial_dims}" if voxel_size else "voxels",
         "interval_coverage": None,
         "interval_width": None,
         "volume_crps": error,

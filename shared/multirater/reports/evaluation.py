@@ -58,6 +58,7 @@ def _case_sections(worst_first: pd.DataFrame, view_of: Callable[[str, str], Case
             samples.append(replace(samples_figure(view), name=f"samples_{name}"))
         if is_figure:
             cases.append(replace(case_figure(view, named), name=f"case_{name}"))
+        del view, masks  # or two cases' maps would be in memory at once
     shown = [name for name in SHOWN if worst_first[name].notna().any()]
     table = Table(shown, worst_first[shown].astype(object).to_numpy().tolist())
     viewer = Viewer.from_views((slices[rank] for rank in sorted(slices)), len(worst_first))
