@@ -68,7 +68,7 @@ def test_added_path_length_is_the_references_contour_outside_itks_dilation_of_th
     for order in ([0, 1, 2], [2, 0, 1]):
         spacing = tuple(np.array([0.8, 0.8, 3])[order])
         first, second = (Surface(mask.transpose(order), spacing) for mask in (drawn, reference))
-        assert first.added_path_length(second, tolerance) == pytest.approx(0.8 * pixels)
+        assert first.added_path_lengths(second, tolerance)[0] == pytest.approx(0.8 * pixels)
     assert pixels > 0
 
 
@@ -76,7 +76,7 @@ def test_empty_masks_agree_only_with_each_other_and_have_no_distances():
     empty, full = np.zeros((4, 4), bool), np.ones((4, 4), bool)
     assert surface_metrics(empty, empty) == pytest.approx((1, np.nan, np.nan, np.nan), nan_ok=True)
     assert surface_metrics(full, empty) == pytest.approx((0, np.nan, np.nan, np.nan), nan_ok=True)
-    assert Surface(empty, (2, 2)).added_path_length(Surface(full, (2, 2))) == 24
+    assert Surface(empty, (2, 2)).added_path_lengths(Surface(full, (2, 2))) == (24, 0)
 
 
 def test_a_spacing_in_float32_does_not_push_a_surface_beyond_the_tolerance():

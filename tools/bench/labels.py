@@ -85,13 +85,15 @@ def fusion(data: Path, scratch: Path) -> Iterator[list[str]]:
 
 
 def reports(data: Path, scratch: Path) -> Iterator[list[str]]:
-    """Whole commands on LIDC's 1,921 test slices, and on a table."""
+    """Whole commands on LIDC's 1,921 test slices, on 21 organs in four scans, and on a table."""
     test = data / "lidc/test"
 
     def paged(title: str, name: str, cost: Any) -> list[str]:
         return row(f"{title}; its page has {(scratch / name / 'report.html').stat().st_size / 1e6:.1f} MB", cost)
 
     yield paged("`multirater audit`", "audit", multirater_command("audit", test, "--output_dir", scratch / "audit"))
+    cost = multirater_command("audit", data / "head_neck", "--output_dir", scratch / "organs")
+    yield paged("`multirater audit` on `head_neck`", "organs", cost)
     yield row("`multirater fuse`", multirater_command("fuse", test, "--output_dir", scratch / "fused"))
     yield paged(
         "`multirater score` of that",

@@ -103,16 +103,14 @@ class _Shape:
         self.centre = np.array([each @ np.arange(len(each)) for each in self.profiles]) / (self.voxels or np.nan)
         self.position = self.centre * spacing
 
-    def measured(self, other: _Shape, tolerance: float) -> Measures:
+    def measured(self, other: _Shape, tolerance: float) -> tuple[Measures, Measures]:
+        """This mask beside the other, and the other beside this."""
         shared = int(self.counts @ (self.included & other.included))
         dice = dice_from_counts(shared, self.voxels + other.voxels)
-        return Measures(
-            dice,
-            dice / (2 - dice),
-            *self.surface.compare(other.surface, tolerance),
-            self.surface.added_path_length(other.surface, tolerance),
-            math.dist(self.position, other.position),
-        )
+        common = dice, dice / (2 - dice), *self.surface.compare(other.surface, tolerance)
+        there, back = self.surface.added_path_lengths(other.surface, tolerance)
+        shift = math.dist(self.position, other.position)
+        return Measures(*common, there, shift), Measures(*common, back, shift)
 
 
 def _facts(shape: _Shape, corner: Sequence[int], image: Image, voxel_size: float) -> MaskFacts:
@@ -146,16 +144,15 @@ def _compare(
     shapes = {r: _Shape(votes[:, k], patterns, masks[r][patterns.box], image) for k, r in enumerate(raters)}
     pairs = {}
     for first, second in itertools.combinations(raters, 2):
-        pairs[first, second] = shapes[first].measured(shapes[second], tolerance)
-        back = shapes[second].surface.added_path_length(shapes[first].surface, tolerance)
-        pairs[second, first] = pairs[first, second]._replace(added_path_length=back)
+        pairs[first, second], pairs[second, first] = shapes[first].measured(shapes[second], tolerance)
     if reference is not None or len(raters) < 3:
         against = {rater: measures for (rater, other), measures in pairs.items() if reference in (None, other)}
     else:
         against = {}
         for rater, shape in shapes.items():
             included = 2 * (votes.sum(axis=1) - shape.included) >= len(raters) - 1
-            against[rater] = shape.measured(_Shape(included, patterns, included[patterns.places], image), tolerance)
+            consensus = _Shape(included, patterns, included[patterns.places], image)
+            against[rater], _ = shape.measured(consensus, tolerance)
     corner = [outer.start + inner.start for outer, inner in zip(box, patterns.box, strict=True)]
     voxel_size = Grid.from_image(image).voxel_size or 1.0
     facts = {rater: _facts(shape, corner, image, voxel_size) for rater, shape in shapes.items()}

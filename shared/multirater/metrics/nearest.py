@@ -54,8 +54,7 @@ class Points:
     def _tree(self) -> KDTree:
         return KDTree(self._positions(self.flat), leafsize=32, balanced_tree=False)
 
-    def distances_to(self, other: Points, limit: float = math.inf) -> np.ndarray:
-        """From each point to the nearest of another set in the same frame. Beyond a limit it may be infinite."""
+    def _distances_to(self, other: Points, limit: float) -> np.ndarray:
         occupied = np.zeros(math.prod(self.shape), bool)
         occupied[other.flat] = True
         offsets, lengths = _offsets(self.spacing)
@@ -71,13 +70,13 @@ class Points:
             distances[left[met]] = lengths[start + hits[:, met].argmax(axis=0)]
             left = left[~met]
             start += count
-        if len(left) and len(other.flat) and limit > lengths[-1]:
+        if len(left) and limit > lengths[-1]:
             distances[left] = other._tree.query(self._positions(self.flat[left]), distance_upper_bound=limit)[0]
         return distances
 
     def distances_between(self, other: Points, limit: float = math.inf) -> tuple[np.ndarray, np.ndarray]:
-        """`distances_to` another set, and back. Neither may be empty."""
+        """From each point to the nearest of another set in its frame, and back. Beyond a limit they may be infinite."""
         if len(self.flat) * len(other.flat) > FEW_PAIRS:
-            return self.distances_to(other, limit), other.distances_to(self, limit)
+            return self._distances_to(other, limit), other._distances_to(self, limit)
         pairs = cdist(self._positions(self.flat), other._positions(other.flat))
-        return pairs.min(axis=1), pairs.min(axis=0)
+        return pairs.min(axis=1, initial=np.inf), pairs.min(axis=0, initial=np.inf)

@@ -128,14 +128,15 @@ class Surface:
             max(there.item(-1), back.item(-1)),
         )
 
-    def added_path_length(self, reference: Surface, tolerance: float = TOLERANCE) -> float:
-        """How much of the reference's contour would have to be drawn to correct this mask, slice by slice.
+    def added_path_lengths(self, other: Surface, tolerance: float = TOLERANCE) -> tuple[float, float]:
+        """How much contour must be drawn, slice by slice, to turn this mask into the other, and the other into this.
 
         As in platipy, the tolerance is rounded up to whole pixels, and reaches half a pixel further.
         """
         pixel = sum(self._spacing[axis] for axis in self._plane) / 2
         radius = math.ceil(tolerance / pixel / ROUNDING) + 0.5
-        return pixel * np.count_nonzero(reference._contours.distances_to(self._contours, radius) > radius)
+        theirs, ours = other._contours.distances_between(self._contours, radius)
+        return pixel * int((theirs > radius).sum()), pixel * int((ours > radius).sum())
 
 
 def surface_metrics(

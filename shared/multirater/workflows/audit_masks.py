@@ -60,7 +60,7 @@ class _Scenes:
 
     def __init__(self, data: MaskSet) -> None:
         self.data = data
-        self.cases = {case.case.name: case for case in data.cases}
+        self.cases = {case.case.name: case for case in data.cases if case.labels}  # a repeated name is a fault
         self.image = lru_cache(maxsize=1)(self._image)
 
     def _image(self, name: str) -> Image:
@@ -116,7 +116,8 @@ def audit_masks(listing: Sequence[Case], settings: DataSettings, tolerance: str 
     """Masks that are wrong are listed and left out, and the rest are compared."""
     distances = _read_tolerance(tolerance)
     data = read_mask_set(listing, settings)
-    sound = [case for case in data.cases if case.labels]
+    scenes = _Scenes(data)
+    sound = list(scenes.cases.values())
     structures = list(data.structures)
     named = not data.anonymous
     faults = [str(fault) for _, fault in data.faults]
@@ -133,7 +134,6 @@ def audit_masks(listing: Sequence[Case], settings: DataSettings, tolerance: str 
         notes.append(f"Distances mix mm and voxels, since there is no spacing in {listed(without_spacing)}.")
     units = Units(" or ".join(sorted({case.image.unit for case in sound})), sound[0].image.spatial_dims)
     study = Study(compared, structures, named, settings.reference)
-    scenes = _Scenes(data)
     suspects = most_suspect_first(study.masks, scenes.edges)
     places = list(dict.fromkeys(_places(suspects) + _places(study.cases)))
     viewer = Viewer.from_views(scenes.views(places, settings.reference), len(places))
