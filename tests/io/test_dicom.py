@@ -276,3 +276,12 @@ def test_a_slice_is_in_hounsfield_units_and_a_segmentation_is_no_image():
     assert np.array_equal(shown(path), pydicom.dcmread(path).pixel_array - 1024)
     with pytest.raises(InputError, match="is a DICOM SEG and no image"):
         read_file(bundled("liver_1frame.dcm"), 2)
+
+
+def test_slices_with_a_series_uid_each_are_one_volume(tmp_path):
+    volume = np.arange(4 * 5 * 3).reshape(4, 5, 3)
+    paths = write_series(tmp_path, volume)
+    for number, path in enumerate(paths):
+        edit(path, lambda header, number=number: setattr(header, "SeriesInstanceUID", f"1.2.9.{number}"))
+    for path in (tmp_path, paths[1]):
+        assert np.array_equal(read_file(path, 3).voxels[0], volume)

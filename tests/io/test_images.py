@@ -282,9 +282,12 @@ def test_a_cut_nrrd_or_metaimage_is_named(tmp_path, name, compressed):
         read_file(tmp_path / name, 2)
 
 
-def test_an_imagej_stack_with_one_page_header_is_refused(tmp_path):
+def test_an_imagej_stack_with_one_page_header_is_read_if_its_pages_are_there(tmp_path):
+    pages = np.arange(3 * 5 * 6, dtype=np.uint16).reshape(3, 5, 6)
+    tifffile.imwrite(tmp_path / "whole.tif", pages, imagej=True, truncate=True, metadata={"axes": "ZYX"})
+    assert np.array_equal(read_file(tmp_path / "whole.tif", 3).voxels[0], pages.T)
     PIL.Image.new("L", (4, 4)).save(tmp_path / "stack.tif", description="ImageJ=1.54\nimages=30\nslices=30\n")
-    with pytest.raises(InputError, match="ImageJ stack"):
+    with pytest.raises(InputError, match="fewer pages than its ImageJ header"):
         read_file(tmp_path / "stack.tif", None)
 
 
@@ -294,3 +297,10 @@ def test_an_imagej_stack_with_one_page_header_is_refused(tmp_path):
 def test_a_grey_tiff_may_hold_any_of_numpys_number_types(tmp_path, array, dtype, is_mask):
     tifffile.imwrite(tmp_path / "x.tif", array.T.astype(dtype), photometric="minisblack")
     assert np.array_equal(read_file(tmp_path / "x.tif", array.ndim, is_mask).voxels.squeeze(), array)
+
+
+def test_a_numpy_mask_of_a_png_may_have_its_channel_first(tmp_path):
+    PIL.Image.fromarray(RAMP).save(tmp_path / "a.png")
+    np.save(tmp_path / "a.npy", RAMP[None])
+    image = read_file(tmp_path / "a.png", 2)
+    assert np.array_equal(on_grid_of(image, read_file(tmp_path / "a.npy", 2, is_mask=True)), image.voxels)

@@ -91,6 +91,19 @@ def _instance_key(header: Dataset) -> tuple[str, str]:
     return header.get("SOPInstanceUID") or str(header.filename), str(header.get("ImagePositionPatient"))
 
 
+def _joined(slices: Iterable[Dataset]) -> list[list[Dataset]]:
+    """Some anonymisers give each slice a series UID of its own. Slices that are otherwise alike and stack are one."""
+    alike = defaultdict(list)
+    for header in slices:
+        described = (str(header.get(name)) for name in ("PatientID", "Modality", "SeriesNumber", "PixelSpacing"))
+        alike[*described, *_series_key(header)[1:]].append(header)
+    series = []
+    for headers in alike.values():
+        positions = {str(header.ImagePositionPatient) for header in headers if header.get("ImagePositionPatient")}
+        series += [headers] if len(positions) == len(headers) else [[header] for header in headers]
+    return series
+
+
 def group_series(headers: Iterable[Dataset]) -> list[list[Dataset]]:
     """Each volume's headers. Segmentations, reports, and scouts or doses beside a scan are none."""
     groups: dict[tuple[Any, ...], dict[tuple[str, str], Dataset]] = defaultdict(dict)
@@ -104,7 +117,9 @@ def group_series(headers: Iterable[Dataset]) -> list[list[Dataset]]:
                     secondary.add(key)
     scans = [key for key in groups if key not in secondary]
     volumes = [key for key in scans if len(groups[key]) > 1 or key[-1]]
-    return [list(groups[key].values()) for key in volumes or scans or groups]
+    if scans and not volumes:
+        return _joined([header for key in scans for header in groups[key].values()])
+    return [list(groups[key].values()) for key in volumes or groups]
 
 
 def find_series(paths: Iterable[Path]) -> list[list[Dataset]]:

@@ -1,17 +1,37 @@
 """What the DICOM objects that we write take from their source series."""
 
 import copy
+import logging
 import re
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, refusing
 from .image import Image
 
 OF_PATIENT = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex")
 OF_STUDY = ("StudyID", "StudyDate", "StudyTime", "AccessionNumber", "ReferringPhysicianName")
 REQUIRED = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID")
 LONGEST_NAME = 64  # bytes
+LONGEST_ID = 16
+
+
+@contextmanager
+def writing(source: Image, kind: str) -> Iterator[None]:
+    """Name the source if a library refuses it. pydicom's remarks on its values, one for each slice, are dropped."""
+    logger = logging.getLogger("pydicom")
+    silence = logging.Filter("nothing")
+    logger.addFilter(silence)
+    try:
+        with (
+            refusing(f"{source.source} lacks what {kind} needs", "Export it with all its fields."),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            yield
+    finally:
+        logger.removeFilter(silence)
 
 
 def source_headers(source: Image) -> list[Any]:
@@ -24,6 +44,7 @@ def source_headers(source: Image) -> list[Any]:
     for header in headers:
         for name in OF_PATIENT + OF_STUDY:
             header.setdefault(name, "")
+        header.StudyID = (header.StudyID or "")[:LONGEST_ID]
         if "ImagePositionPatient" in header and not header.get("SliceThickness"):
             header.SliceThickness = round(source.spacing[2], 6)
     return headers

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import io
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -16,9 +15,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import __version__
-from ..errors import InputError, refusing
+from ..errors import InputError
 from . import dicom
-from .dicom_derived import dicom_name, source_headers, study_time
+from .dicom_derived import dicom_name, source_headers, study_time, writing
 from .dicom_geometry import frame_affine
 from .dicom_pixels import frame_attribute, stored_frames
 from .geometry import affine_of, blank_mask, paint
@@ -127,24 +126,23 @@ def _encoded(source: Image, pixels: np.ndarray, labels: Sequence[str], structure
         hd.seg.SegmentDescription(number, text, tissue, tissue, "AUTOMATIC", algorithm)
         for number, text in enumerate(texts[1:], start=1)
     ]
-    with warnings.catch_warnings(action="ignore"):  # of the form of the source's names, which are copied as they are
-        dataset = hd.seg.Segmentation(
-            headers,
-            frames,
-            "BINARY" if binary else "FRACTIONAL",
-            segments,
-            series_instance_uid=series,
-            series_number=900 if binary else 901,
-            sop_instance_uid=instance,
-            instance_number=1,
-            manufacturer="multirater",
-            manufacturer_model_name="multirater",
-            software_versions=__version__,
-            device_serial_number="0",
-            series_description=texts[0],
-            specific_character_set="ISO_IR 192",
-            transfer_syntax_uid=ExplicitVRLittleEndian,
-        )
+    dataset = hd.seg.Segmentation(
+        headers,
+        frames,
+        "BINARY" if binary else "FRACTIONAL",
+        segments,
+        series_instance_uid=series,
+        series_number=900 if binary else 901,
+        sop_instance_uid=instance,
+        instance_number=1,
+        manufacturer="multirater",
+        manufacturer_model_name="multirater",
+        software_versions=__version__,
+        device_serial_number="0",
+        series_description=texts[0],
+        specific_character_set="ISO_IR 192",
+        transfer_syntax_uid=ExplicitVRLittleEndian,
+    )
     date, time = study_time(headers[0])
     stamps = {"Date": date, "Time": time, "DateTime": date + time}
     for element in dataset.iterall():
@@ -164,5 +162,5 @@ def dicom_seg_bytes(source: Image, pixels: np.ndarray, labels: Sequence[str], st
     """
     if find_spec("highdicom") is None:
         raise InputError('--dicom_seg needs highdicom. Run pip install "highdicom>=0.24".')
-    with refusing(f"{source.source} lacks what a DICOM-SEG needs", "Export it with all its fields."):
+    with writing(source, "a DICOM-SEG"):
         return _encoded(source, pixels, labels, structure)

@@ -1,6 +1,7 @@
 """Placing a mask or a channel on an image's grid."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import nibabel as nib
 import numpy as np
@@ -53,6 +54,8 @@ def _same_shape(voxels: np.ndarray, image: Image, other: Image) -> np.ndarray:
 def on_grid_of(image: Image, other: Image) -> np.ndarray:
     """The ``(count, x, y, z)`` voxels of ``other`` in the axis order of ``image``. Both must cover the same points."""
     formats = {image.format, other.format}
+    if other.format == "numpy" and other.voxels.shape[1] == image.voxels.shape[3] == 1 < image.voxels.shape[1]:
+        other = replace(other, voxels=np.moveaxis(other.voxels, 1, 3))  # a slice that was saved channel first
     if "numpy" in formats and not formats.isdisjoint(ROW_MAJOR):
         transposed = other.voxels.swapaxes(1, image.spatial_dims)
         if transposed.shape[1:] == image.voxels.shape[1:]:

@@ -32,8 +32,8 @@ def _intensities(opened: PIL.Image.Image) -> np.ndarray:
     return np.atleast_3d(np.asarray(opened if is_grey else opened.convert("RGB")))
 
 
-def _with_32_bits(path: Path) -> IO[bytes]:
-    """A copy of a grey TIFF that Pillow cannot open, such as one of NumPy's 64-bit numbers."""
+def _plain_tiff(path: Path) -> IO[bytes]:
+    """A copy of a grey TIFF that Pillow cannot read: of NumPy's 64-bit numbers, or with one header for all pages."""
     import tifffile
 
     copy = BytesIO()
@@ -42,18 +42,27 @@ def _with_32_bits(path: Path) -> IO[bytes]:
         check_size(series.shape, path)
         if series.keyframe.samplesperpixel > 1 or series.keyframe.photometric != tifffile.PHOTOMETRIC.MINISBLACK:
             raise InputError(f"{path} has a kind of pixel that cannot be read. Save it with 8 bits, or as NIfTI.")
-        array = series.asarray().astype(np.float32 if series.dtype.kind == "f" else np.int32)
+        array = series.asarray()
+        if series.dtype.name not in ("uint8", "uint16"):
+            array = array.astype(np.float32 if series.dtype.kind == "f" else np.int32)
         tifffile.imwrite(copy, array, photometric="minisblack", description=series.keyframe.description, metadata=None)
     return copy
 
 
+def _description(opened: PIL.Image.Image) -> str:
+    return str(getattr(opened, "tag_v2", {}).get(DESCRIPTION, ""))
+
+
 def _open(file: IO[bytes], path: Path) -> PIL.Image.Image:
     try:
-        return PIL.Image.open(file)
+        opened = PIL.Image.open(file)
     except PIL.UnidentifiedImageError as error:
         if path.suffix.lower() in (".tif", ".tiff"):
-            return PIL.Image.open(_with_32_bits(path))
+            return PIL.Image.open(_plain_tiff(path))
         raise InputError(f"{path} cannot be read as a picture. Replace it with a whole copy.") from error
+    if IMAGEJ_STACK.search(_description(opened)) and not getattr(opened, "is_animated", False):
+        return PIL.Image.open(_plain_tiff(path))
+    return opened
 
 
 def _pages(path: Path, is_mask: bool) -> tuple[list[np.ndarray], dict[int, int]]:
@@ -67,12 +76,12 @@ def _pages(path: Path, is_mask: bool) -> tuple[list[np.ndarray], dict[int, int]]
                 return [colours.max(axis=2, keepdims=True) if is_mask else colours], {}
         size = opened.size
         lossy = opened.format in ("JPEG", "MPO") or opened.info.get("compression") == "jpeg"
-        description = str(getattr(opened, "tag_v2", {}).get(DESCRIPTION, ""))
+        description = _description(opened)
         stated = PAGE_CHANNELS.search(description)
         channels = int(stated[1] or stated[2]) if stated and len(opened.getbands()) == 1 else 1
         is_stack = opened.format != "MPO" and getattr(opened, "is_animated", False)
         if not is_stack and IMAGEJ_STACK.search(description):
-            raise InputError(f"{path} is an ImageJ stack with one header for all its pages. Save it as NIfTI or NRRD.")
+            raise InputError(f"{path} has fewer pages than its ImageJ header says. Replace it with a whole copy.")
         for page in ImageSequence.Iterator(opened) if is_stack else [opened]:
             check_size((*size, len(pages) + 1), path)
             if page.size != size:  # a thumbnail, or a level of a pyramid

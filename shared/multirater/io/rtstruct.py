@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import io
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -15,10 +14,10 @@ import nibabel as nib
 import numpy as np
 
 from .. import __version__
-from ..errors import InputError, refusing
+from ..errors import InputError
 from . import dicom
 from .colours import COLOURS
-from .dicom_derived import OF_PATIENT, OF_STUDY, dicom_name, source_headers, study_time
+from .dicom_derived import OF_PATIENT, OF_STUDY, dicom_name, source_headers, study_time, writing
 from .dicom_geometry import frame_affine
 from .geometry import affine_of, blank_mask
 from .image import LPS, Image, Segment
@@ -141,11 +140,13 @@ def _structure_set(headers: Sequence[Dataset], rois: Mapping[str, list[Dataset]]
     content = hashlib.sha256(ascii([first.SeriesInstanceUID, {name: len(rois[name]) for name in rois}]).encode())
     for contour in (contour for contours in rois.values() for contour in contours):
         content.update(contour[CONTOUR_DATA].value)
-    series = _item(SeriesInstanceUID=first.SeriesInstanceUID, ContourImageSequence=list(map(_reference, headers)))
+    slices = defaultdict(list)
+    for header in headers:
+        slices[header.SeriesInstanceUID].append(_reference(header))
     study = _item(
         ReferencedSOPClassUID=STUDY_CLASS,
         ReferencedSOPInstanceUID=first.StudyInstanceUID,
-        RTReferencedSeriesSequence=[series],
+        RTReferencedSeriesSequence=[_item(SeriesInstanceUID=key, ContourImageSequence=slices[key]) for key in slices],
     )
     copied = {keyword: str(first.get(keyword) or "") for keyword in (*OF_PATIENT, *OF_STUDY, "StudyInstanceUID")}
     date, time = study_time(first)
@@ -195,21 +196,16 @@ def rtstruct_bytes(source: Image, masks: Mapping[str, np.ndarray] | Iterable[tup
     """
     import pydicom
 
-    headers = source_headers(source)
-    if not headers[0].get("FrameOfReferenceUID") or frame_affine(headers[0], 0) is None:
-        raise InputError(f"{source.source} has no position or frame of reference for contours. Export it with both.")
-    rois: dict[str, list[Dataset]] = {}
-    for name, mask in masks.items() if isinstance(masks, Mapping) else masks:
-        rois[dicom_name(name, rois)] = list(_contours(source, np.atleast_3d(mask).astype(bool, copy=False)))
-    buffer = io.BytesIO()
-    with (
-        refusing(f"{source.source} lacks what an RTSTRUCT needs", "Export it with all its fields."),
-        warnings.catch_warnings(action="ignore"),  # of the source's values, and of the arguments that pydicom 2.4 needs
-    ):
+    with writing(source, "an RTSTRUCT"):
+        headers = source_headers(source)
+        if not headers[0].get("FrameOfReferenceUID") or frame_affine(headers[0], 0) is None:
+            raise InputError(f"{source.source} has no position or frame of reference. Export it with both.")
+        rois: dict[str, list[Dataset]] = {}
+        for name, mask in masks.items() if isinstance(masks, Mapping) else masks:
+            rois[dicom_name(name, rois)] = list(_contours(source, np.atleast_3d(mask).astype(bool, copy=False)))
         dataset = _structure_set(headers, rois)
-        dataset.file_meta = pydicom.dataset.FileMetaDataset()
-        dataset.file_meta.TransferSyntaxUID = (
-            pydicom.uid.ImplicitVRLittleEndian
-        )  # explicit ones limit a contour's length
-        pydicom.dcmwrite(buffer, dataset, write_like_original=False)
+        syntax = pydicom.uid.ImplicitVRLittleEndian  # an explicit one limits a contour's length
+        dataset.file_meta = pydicom.dataset.FileMetaDataset(_item(TransferSyntaxUID=syntax))
+        buffer = io.BytesIO()
+        pydicom.dcmwrite(buffer, dataset, write_like_original=False)  # the name that pydicom 2.4 knows too
     return buffer.getvalue()
