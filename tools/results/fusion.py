@@ -50,7 +50,8 @@ def _shape_average(panel: Panel) -> Iterator[np.ndarray]:
     """The mean signed distance (Rohlfing and Maurer 2007). An empty mask has none, and is left out."""
     for masks in panel.masks:
         drawn = [mask for mask in masks.values() if mask.any()]
-        yield sum(np.where(m, distance_transform_edt(m) - 0.5, 0.5 - distance_transform_edt(~m)) for m in drawn) >= 0
+        depths = [np.where(m, distance_transform_edt(m) - 0.5, 0.5 - distance_transform_edt(~m)) for m in drawn]
+        yield np.sum(depths, axis=0) >= 0
 
 
 def _weighted(panel: Panel) -> Iterator[np.ndarray]:

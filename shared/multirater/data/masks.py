@@ -45,10 +45,10 @@ class LabelMap:
     def from_voxels(cls, annotation: Annotation, voxels: np.ndarray) -> LabelMap:
         """From ``(x, y, z)`` whole numbers on the image's grid."""
         marked = voxels if voxels.dtype == bool else voxels != 0
-        (depths,) = bounding_box(marked.any(axis=(0, 1)))  # first, since most slices of a scan are empty
+        (depths,) = bounding_box(np.asarray(marked.any(axis=(0, 1))))  # most slices of a scan are empty
         if not depths.stop:
             return cls(annotation, voxels.shape, (slice(0, 0),) * 3, zlib.compress(b""), frozenset())
-        box = (*bounding_box(marked[..., depths].any(axis=2)), depths)
+        box = (*bounding_box(np.asarray(marked[..., depths].any(axis=2))), depths)
         inside = voxels[box].ravel("F")
         stored = np.unique(np.concatenate([inside[:1], inside[1:][inside[1:] != inside[:-1]]]))
         if inside.dtype.kind == "f":

@@ -40,14 +40,18 @@ def _parts(label: LabelMap, aliases: dict[str, str]) -> tuple[str, str] | None:
 
 
 def _observers(cases: Sequence[CaseFingerprint], aliases: dict[str, str]) -> dict[str, str]:
-    """By plain name, one spelling of each ending whose segment is another version of a structure in the same file."""
+    """By plain name, one spelling of each ending whose segment is another version of a structure in the same file.
+
+    An ending that planners use counts only on a structure that was asked for, and that the file would otherwise lack.
+    """
     observers: dict[str, str] = {}
     for case in cases:
         versions = defaultdict(list)
+        missing = set(aliases.values()) - {aliases.get(squeezed_name(str(label.structure))) for label in case.labels}
         for label in case.labels:
             if parts := _parts(label, aliases):
                 key = squeezed_name(parts[0])
-                if key in aliases or not QUALIFIER.fullmatch(plain_name(parts[1])):
+                if aliases.get(key) in missing or not QUALIFIER.fullmatch(plain_name(parts[1])):
                     versions[aliases.get(key, key)].append((parts[1], label))
         for group in versions.values():
             drawn = [label for _, label in group if label.values]

@@ -12,6 +12,8 @@ from .boxes import Box, bounding_box, relative, sizes
 ON_EDGE = 1e-6  # pixels
 ROUNDING = 0.05  # pixels by which a file's few decimals may move a vertex that was on a pixel's centre
 
+Ring = list[tuple[float, ...]]
+
 
 @dataclass(frozen=True, eq=False)
 class _Region:
@@ -101,15 +103,16 @@ def trace_contours(mask: np.ndarray) -> list[np.ndarray]:
 
     box = bounding_box(mask)
     padded = np.pad(mask[box], 1)
-    outlines, holes = [], []
+    outlines: list[Ring] = []
+    holes: list[Ring] = []
     for ring in find_contours(padded, 0.5, positive_orientation="high"):
         is_outline = ring[:-1, 0] @ ring[1:, 1] > ring[1:, 0] @ ring[:-1, 1]
         points = list(map(tuple, ring[:-1].tolist()))
         start = points.index(min(points))
         (outlines if is_outline else holes).append(points[start:] + points[:start])
-    detours: dict[tuple[float, ...], list[tuple[float, ...]]] = {}
+    detours: dict[tuple[float, ...], Ring] = {}
 
-    def with_detours(points: list[tuple[float, ...]]) -> list[tuple[float, ...]]:
+    def with_detours(points: Ring) -> Ring:
         return [each for point in points for each in (point, *detours.pop(point, ()))]
 
     for hole in sorted(holes, reverse=True):  # a channel leads to the left, to the outline or to another hole

@@ -1,11 +1,11 @@
 """``multirater simulate``: three simulated raters from one set of masks."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from ..data.channels import match_channels
 from ..data.fingerprints import CaseFingerprint
 from ..data.layouts.case_folders import PATIENT_FILE
 from ..data.layouts.registry import check_apart, find_cases
@@ -14,7 +14,6 @@ from ..data.phantoms import simulated_masks
 from ..data.settings import DataSettings
 from ..data.splits import split_of
 from ..errors import InputError, listed
-from ..io.formats import read_image
 from ..io.nifti import nifti_bytes
 from ..system.files import exclusive, file_name
 from ..system.outputs import OutputFolder
@@ -22,7 +21,7 @@ from ..system.workers import each_result
 
 
 def _case_files(case: CaseFingerprint, data: MaskSet, radius: int) -> dict[str, bytes]:
-    image = read_image(match_channels(case.case.images, data.channel_names), case.image.spatial_dims)
+    image = data.read_image(case)
     voxels = image.voxels[0].reshape(image.shape) if len(image.voxels) == 1 else np.moveaxis(image.voxels, 0, -1)
     files = {"image.nii.gz": nifti_bytes(voxels, image)}
     spacing = image.spacing[[axis for axis, size in enumerate(image.shape) if size > 1]].tolist()
@@ -33,6 +32,18 @@ def _case_files(case: CaseFingerprint, data: MaskSet, radius: int) -> dict[str, 
     if case.case.patient != case.case.name:
         files[PATIENT_FILE] = case.case.patient.encode()
     return files
+
+
+def _by_one_rater(cases: Sequence[CaseFingerprint], rater: str | None) -> list[CaseFingerprint]:
+    """Raters are known only after reading, since one file may hold several."""
+    everyone = sorted({annotation.rater for case in cases for annotation in case.case.annotations})
+    if rater not in (None, *everyone):
+        raise InputError(f"--rater {rater} has no mask. Choose one of {listed(everyone)}.")
+    cases = [replace(case, labels=tuple(m for m in case.labels if rater in (None, m.rater))) for case in cases]
+    for case in cases:
+        if len(raters := sorted({label.rater for label in case.labels})) > 1:
+            raise InputError(f"Case {case.case.name} has the raters {listed(raters)}. Choose one with --rater.")
+    return [case for case in cases if case.labels]
 
 
 def simulate(
@@ -51,17 +62,11 @@ def simulate(
     if not 1 <= radius <= 20:
         raise InputError(f"--radius is {radius}. Give 1 to 20 voxels.")
     cases = find_cases(dataset, settings)
-    if rater is not None:
-        raters = sorted({annotation.rater for case in cases for annotation in case.annotations})
-        if rater not in raters:
-            raise InputError(f"--rater {rater} has no mask. Choose one of {listed(raters)}.")
+    if any(annotation.rater == rater for case in cases for annotation in case.annotations):
         cases = [replace(case, annotations=tuple(a for a in case.annotations if a.rater == rater)) for case in cases]
-    for case in cases:
-        raters = sorted({annotation.rater for annotation in case.annotations})
-        if len(raters) > 1:
-            raise InputError(f"Case {case.name} has the raters {listed(raters)}. Choose one with --rater.")
     check_apart(cases, output)
-    data = read_mask_set(cases, settings or DataSettings()).checked()
+    data = read_mask_set(cases, settings or DataSettings())
+    data = replace(data, cases=_by_one_rater(data.cases, rater) if data.cases else []).checked()
     folder = OutputFolder(output, "simulate", overwrite, [dataset])
 
     def write(case: CaseFingerprint) -> str:

@@ -33,6 +33,7 @@ def export(folder, files, patient=1):
         ("RS_{patient}_{rater}.dcm", "StudyID"),
         ("RS.1.2.{number}.{patient_number}.dcm", "OperatorsName"),
         ("RS.1.2.{number}.{patient_number}.dcm", "StructureSetLabel"),
+        ("case{patient_number}_{rater}.dcm", "StudyID"),
         ("{rater}/{patient}.dcm", "StudyID"),
     ],
 )
@@ -88,6 +89,11 @@ def test_other_endings_are_no_observers(tmp_path, first, second, low):
 def test_numbered_observers_are_named_by_asking_for_their_structure(tmp_path):
     export(tmp_path, [("RS.dcm", {"GTV_1": box(5), "GTVp_2": box(6)}, {})])
     assert areas_in(tmp_path, structures={"GTV": ["GTVp"]}) == {"GTV": {"1": 50, "2": 72}}
+
+
+def test_a_structure_that_is_there_under_its_own_name_gains_no_observers(tmp_path):
+    export(tmp_path, [("ann.dcm", {"GTV": box(5), "GTV_old": box(6), "GTV_new": box(7)}, {})])
+    assert areas_in(tmp_path, structures={"GTV": []}) == {"GTV": {"ann": 50}}
 
 
 def test_contours_without_their_scan_keep_their_volumes(tmp_path):

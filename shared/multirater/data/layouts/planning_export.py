@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pydicom import Dataset
 
 FILE_WORDS = r"\d+(?:\.\d+){2,}|[0-9a-f]{8,}|(?:rs|rt|rtss|(?:rt)?struct(?:ure)?s?(?:set)?|seg(?:mentation)?s?)[\d.]*"
+CASE_WORD = r"(?:case|patient|pat|pt|p|subject|sub|ct)?[-_ ]?\d+"
 PERSONS = ("ContentCreatorName", "OperatorsName", "ReviewerName")
 TITLES = ("StructureSetLabel", "StructureSetName", "SeriesDescription", "ContentLabel", "ContentDescription")
 
@@ -66,8 +67,10 @@ def _delineation(header: Dataset, folder: Folder) -> Delineation:
     series += header.get("ReferencedSeriesSequence") or ()
     stem = image_stem(path.name)
     in_name = without_words(stem, re.escape(patient), FILE_WORDS)
+    has_letters = re.search(r"[^\W\d_]", in_name)
     names = {
-        "file": in_name if re.search(r"[^\W\d_]", in_name) else "",
+        "file": in_name if has_letters else "",
+        "less the case": without_words(in_name, CASE_WORD, *map(re.escape, folder.parts)) if has_letters else "",
         "person": _first([header, *header.get("RTROIObservationsSequence", ())], *PERSONS, "ROIInterpreter"),
         **{keyword: _first([header], keyword) for keyword in PERSONS + TITLES},
         "title": _first([header], *TITLES),
