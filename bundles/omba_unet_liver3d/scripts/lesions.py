@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from multirater.data.structures import is_inside
+from multirater.data.structures import is_inside, label_values
 from multirater.io.boxes import cut
 from multirater.planning.plan import Plan
 from multirater.transforms.crop import foreground_voxel
@@ -17,17 +17,23 @@ def _healthy(image: Tensor, organ: Tensor, lesion: Tensor) -> Tensor:
     return (image * weight).sum(dim=tuple(range(1, image.dim())), keepdim=True) / weight.sum().clamp(min=1)
 
 
+def _whole_organs(masks: Tensor) -> Tensor:
+    """The first structure with the last, whether or not it includes that."""
+    return (masks[:, 0] + masks[:, -1]).clamp(max=1) if masks.shape[1] > 1 else masks[:, 0]
+
+
 def graft(batch: dict[str, Tensor], share: float, plan: Plan) -> dict[str, Tensor]:
     """Copy the next image's last structure to a random place inside the first structure of a share of the images.
 
     Lesions keep their contrast to the organ, give or take a third, and each rater's mask.
     """
     members = list(plan.structures.values())
-    if not share or not is_inside(members[-1], members[0]):
+    if not share or len(members) < 2:
         return batch
     image, masks, present = batch["image"], batch["label"], batch["present"]
     images, labels = image.clone(), masks.clone()
-    organs, lesions = masks[:, 0].amin(dim=1), masks[:, -1].amax(dim=1)
+    whole = _whole_organs(masks)
+    organs, lesions = whole.amin(dim=1), masks[:, -1].amax(dim=1)
     for host in range(len(image)):
         donor = (host + 1) % len(image)
         same_raters = present[[host, donor]].all() and (batch["rater"][host] == batch["rater"][donor]).all()
@@ -44,18 +50,20 @@ def graft(batch: dict[str, Tensor], share: float, plan: Plan) -> dict[str, Tenso
         tissue = level + (cut(image[donor], donor_box) - donor_level) * gain
         weight = cut(lesions[donor] * organs[donor], donor_box) * cut(organs[host], host_box)
         cut(images[host], host_box).lerp_(tissue, weight)
-        grafted = cut(masks[donor, -1], donor_box).minimum(cut(masks[host, 0], host_box))
+        grafted = cut(masks[donor, -1], donor_box).minimum(cut(whole[host], host_box))
         cut(labels[host, -1], host_box).clamp_(min=grafted)
+        if not is_inside(members[-1], members[0]) and label_values(members[0]):
+            labels[host, 0] = whole[host] - labels[host, -1]
     return batch | {"image": images, "label": labels}
 
 
 def shade(batch: dict[str, Tensor], share: float) -> dict[str, Tensor]:
-    """Darken or brighten the first structure alone in a share of the images, as fat or a contrast agent does."""
+    """Darken or brighten the first structure, with its lesions, in a share of the images, as fat or a contrast agent does."""
     if not share:
         return batch
     image = batch["image"]
     low, high = SHADES
     amounts = (torch.rand(len(image)) * (high - low) + low) * (torch.rand(len(image)) < share)
-    organs = batch["label"][:, 0].sum(dim=1, keepdim=True)
+    organs = _whole_organs(batch["label"]).sum(dim=1, keepdim=True)
     amounts = amounts.to(image.device) / batch["present"][:, 0].sum(dim=1).clamp(min=1)
     return batch | {"image": image + amounts.view(-1, *[1] * (image.dim() - 1)) * organs}

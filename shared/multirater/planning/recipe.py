@@ -30,6 +30,7 @@ WIDTHS = {2: (16, 32, 48, 64, 64, 64), 3: (16, 32, 64, 96, 96, 96)}
 SKIP_WIDTHS = {2: (16, 16, 32, 32, 32, 32), 3: (16, 16, 32, 48, 48, 48)}
 MOST_DECODERS = 3
 FEW_CASES = 20
+FEW_LESION_CASES = 100
 CENTRED = 0.06  # of the image
 MOST_VALIDATION_PATIENTS = 20
 
@@ -178,6 +179,15 @@ class Recipe:
             reason = f"only {cases} cases show these compact structures"
             yield Choice({"transplant": 0.4}, reason)
             yield Choice({"augmentation#scale": 0.3}, reason)
+
+    def choose_lesions(self, cases: int) -> Iterator[Choice]:
+        """Few cases show few lesions, so they are copied between organs. In CT, fat or contrast shades the organ."""
+        organ, *_, lesion = [*self.plan.structures] * 2
+        if cases < FEW_LESION_CASES and lesion in self.shapes and self.shapes[lesion].lesion_of == organ:
+            reason = f"only {cases} cases show these lesions within an organ"
+            yield Choice({"graft": 0.5}, reason)
+            if self.plan.is_ct:
+                yield Choice({"shade": 0.5}, reason)
 
     def choose_resampling(self) -> Choice:
         """Interpolation blurs thin structures, so most of their patches stay on the grid."""

@@ -4,6 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import mode
+from typing import Any
 
 import nibabel as nib
 import numpy as np
@@ -12,12 +14,13 @@ from scipy import ndimage, stats
 from ..data.fingerprints import CaseFingerprint
 from ..data.settings import Structures
 from ..data.structures import rater_masks
-from ..io.boxes import bounding_box
+from ..io.boxes import bounding_box, grown
 from .grid import canonical_order
 
 MOST_CASES = 32
 LEAN_LEVEL = 0.002  # of the test, which is made for each rater and axis
 LEAST_LEAN = 0.001  # of the image
+ENCLOSED = 0.6  # of the voxels that touch a structure
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class StructureShape:
         share: of the image's voxels.
         offsets: of its centre from the image's along the axes towards R, A and S, as shares of the image.
         leans: by those axes, whether some rater steadily draws it further to one side than the others do.
+        lesion_of: the structure within which it lies, if its parts vary in number from case to case.
     """
 
     thickness: float
@@ -39,6 +43,7 @@ class StructureShape:
     share: float
     offsets: list[float]
     leans: list[bool]
+    lesion_of: str | None = None
 
     @property
     def is_compact(self) -> bool:
@@ -71,17 +76,32 @@ def _is_steady(shifts: Sequence[np.ndarray]) -> np.ndarray:
     return (mean > LEAST_LEAN) & (mean > critical * stats.sem(shifts, axis=0))
 
 
+def _host(case: CaseFingerprint, structures: Structures, name: str, rater: str) -> str | None:
+    """The structure that surrounds another in a rater's masks."""
+    masks = {other: rater_masks(case.labels, structures, other, case.box).get(rater) for other in structures}
+    inner: Any = masks.pop(name)
+    box = grown(bounding_box(inner), 1, 1, inner.shape)
+    rim = ndimage.binary_dilation(inner[box]) & ~inner[box]
+    hosts = (other for other, mask in masks.items() if mask is not None and mask[box][rim].sum() > ENCLOSED * rim.sum())
+    return next(hosts, None)
+
+
 def _shape(cases: Sequence[CaseFingerprint], structures: Structures, name: str) -> StructureShape | None:
-    measures, offsets = [], []
+    measures, offsets, hosts = [], [], []
+    counts = []
     shifts = defaultdict(list)
     for case in cases:
         masks = rater_masks(case.labels, structures, name, case.box)
         centres = {rater: _offsets(case, mask) for rater, mask in masks.items() if mask.any()}
         if not centres:
+            counts += [0] if masks else []
             continue
         middle = sorted(centres, key=lambda rater: np.count_nonzero(masks[rater]))[len(centres) // 2]
         measures.append(_measure(case, masks[middle]))
         offsets.append(centres[middle])
+        counts.append(measures[-1][2])
+        if len(structures) == 2:
+            hosts.append(_host(case, structures, name, middle))
         if len(centres) > 1:
             mean = np.mean(list(centres.values()), axis=0)
             for rater, centre in centres.items():
@@ -91,7 +111,8 @@ def _shape(cases: Sequence[CaseFingerprint], structures: Structures, name: str) 
     steady = [_is_steady(own) for own in shifts.values() if len(own) > 2]
     leans = np.any(steady, axis=0) if steady else np.zeros(len(offsets[0]), bool)
     thickness, extent, parts, share = np.median(measures, axis=0).tolist()
-    return StructureShape(thickness, extent, parts, share, np.median(offsets, axis=0).tolist(), leans.tolist())
+    host = mode(hosts) if hosts and counts.count(mode(counts)) < 0.75 * len(counts) else None
+    return StructureShape(thickness, extent, parts, share, np.median(offsets, axis=0).tolist(), leans.tolist(), host)
 
 
 def structure_shapes(cases: Sequence[CaseFingerprint], structures: Structures) -> dict[str, StructureShape]:

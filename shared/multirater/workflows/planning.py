@@ -66,7 +66,7 @@ class Planner:
             recipe.choose_resampling(),
             recipe.choose_foreground(),
         )
-        self.apply(*recipe.choose_variety(len(splits["train"])))
+        self.apply(*recipe.choose_variety(len(splits["train"])), *recipe.choose_lesions(len(splits["train"])))
         epoch_voxels = max(len(splits["train"]), run["epoch_size"]) * patch.prod()
         self.apply(recipe.choose_validation_interval(len(splits["val"]), epoch_voxels))
         if self.may_change_network:
