@@ -47,7 +47,7 @@ def choose_resolution(cases: Sequence[CaseFingerprint], shapes: Shapes) -> Choic
     """Images shrink to a usual size, unless a structure would become too thin to see."""
     usual, most = WORKING_SIZES[cases[0].image.spatial_dims]
     side = np.median([(case.image.spacing * case.image.voxels.shape[1:]).max() for case in cases])
-    thinnest = min((shape.thickness for shape in shapes.values()), default=side)
+    thinnest = min((shape.width for shape in shapes.values()), default=side)
     size = int(np.clip(side / thinnest * LEAST_THICKNESS, usual, most))
     reason = f"the thinnest structure is {thinnest:.3g} across in images of {side:.4g} {cases[0].image.unit}"
     return Choice({"working_size": size}, f"{reason}; smaller images keep their resolution")
@@ -86,7 +86,7 @@ class Recipe:
 
     @property
     def is_thin(self) -> bool:
-        return any(shape.thickness < THIN * self.voxel.min() for shape in self.shapes.values())
+        return any(shape.thickness < THIN * self.voxel.min() for shape in self.shapes.values() if not shape.lesion_of)
 
     def strides(self, patch: np.ndarray) -> list[list[int]]:
         """Each axis is pooled on its own, down to an edge of 4. A coarse one waits until the others catch up."""
@@ -181,13 +181,12 @@ class Recipe:
             yield Choice({"augmentation#scale": 0.3}, reason)
 
     def choose_lesions(self, cases: int) -> Iterator[Choice]:
-        """Few cases show few lesions, so they are copied between organs. In CT, fat or contrast shades the organ."""
+        """Few cases show few lesions, so they are copied between organs. Fat or contrast may shade the organ."""
         organ, *_, lesion = [*self.plan.structures] * 2
         if cases < FEW_LESION_CASES and lesion in self.shapes and self.shapes[lesion].lesion_of == organ:
             reason = f"only {cases} cases show these lesions within an organ"
             yield Choice({"graft": 0.5}, reason)
-            if self.plan.is_ct:
-                yield Choice({"shade": 0.5}, reason)
+            yield Choice({"shade": 0.5}, reason)
 
     def choose_resampling(self) -> Choice:
         """Interpolation blurs thin structures, so most of their patches stay on the grid."""

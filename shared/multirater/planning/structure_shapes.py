@@ -49,6 +49,11 @@ class StructureShape:
     def is_compact(self) -> bool:
         return self.extent < 10 * self.thickness
 
+    @property
+    def width(self) -> float:
+        """What a grid must resolve. Round lesions are at least twice as wide as a band of their thickness."""
+        return self.thickness * (2 if self.lesion_of else 1)
+
 
 def _offsets(case: CaseFingerprint, mask: np.ndarray) -> np.ndarray:
     """Of a mask's centre from the image's, along `canonical_order`, as shares of the image."""
