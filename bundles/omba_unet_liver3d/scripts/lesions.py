@@ -58,7 +58,7 @@ def graft(batch: dict[str, Tensor], share: float, plan: Plan) -> dict[str, Tenso
 
 
 def shade(batch: dict[str, Tensor], share: float) -> dict[str, Tensor]:
-    """Darken or brighten the first structure, with its lesions, in a share of the images, as fat or a contrast agent does."""
+    """Darken or brighten the first structure and its lesions in a share of the images, as fat or contrast does."""
     if not share:
         return batch
     image = batch["image"]
