@@ -7,6 +7,7 @@ from typing import Any
 
 from . import migration
 from .evaluation.scores import ScoreCase
+from .inference.calibration import load_calibration
 from .inference.engine import Predictor
 from .inference.outputs import WritePrediction
 from .label.serving import (

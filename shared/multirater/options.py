@@ -25,6 +25,10 @@ TRAIN = {
     "finetune": "True starts from that bundle's weights",
     "minutes": "fit the network and the steps so that the command takes about this long",
     "folds": "cross-validate masks by patient, into a bundle that predicts with all members",
+    "rater_model": "decoders, embedding or confusion: the head for named raters' masks; default: planned",
+    "calibrate": "False skips the calibration on held-out cases",
+    "new_raters_only": "with --finetune, whether only new raters learn; default: if they bring at most 10 cases",
+    "keep_raters": "with --finetune, False drops the bundle's raters that the data lacks",
     "spacing": "in mm, for all axes or each; default: planned",
     "patch": "in voxels, for all axes or each; default: planned",
     "planner": "False keeps the bundle's own network, patch and augmentation",
@@ -41,16 +45,19 @@ TRAIN = {
     "backbone": "a pretrained encoder for class labels: a Hugging Face name or a folder",
     "freeze": "False also trains the backbone, which wants a GPU",
     "cross_fit": "train on folds first, to calibrate a classifier; default: True for features and a frozen backbone",
-    "priors": "known skills by annotator of classes, such as \"{'ann': 0.95}\"",
+    "priors": "known skills by rater, for classes or --rater_model confusion, such as \"{'ann': 0.95}\"",
 }
 SAMPLING = {
-    "draws": "weight draws; default: 50",
+    "draws": "weight draws; default: 2 with a calibration, and else 50",
+    "calibrate": "False gives the votes of thresholded draws, as in the paper",
     "samples": "samples behind the figures; default: 100",
     "exact": "True samples everywhere, even in certain background",
 }
 PREDICT = {
     "save_samples": "how many samples to write",
     "dicom_seg": "True also writes DICOM-SEG",
+    "rtstruct": "True also writes an RTSTRUCT",
+    "predict_raters": "names whose masks to write, such as ann,bob, if the bundle has over 24 raters",
     "points": "a file of nodule positions, for the LIDC bundles",
     "assume_hounsfield": DATA["assume_hounsfield"],
 }

@@ -29,7 +29,11 @@ def step(network, dims, transforms):
 
 
 @pytest.mark.parametrize("dims", [2, 3])
-@pytest.mark.parametrize("head", [{}, {"anonymous": True}, {"shared_decoder": True, "softmax": True}], ids=str)
+@pytest.mark.parametrize(
+    "head",
+    [{}, {"anonymous": True}, {"rater_model": "embedding", "softmax": True}, {"rater_model": "confusion"}],
+    ids=str,
+)
 def test_a_step_stays_on_the_device_and_never_waits_for_it(dims, head):
     network = OMBAUNet(dims, 1, 2, 3, channels=(4, 8), **head).to("meta")
     step(network, dims, [Augmentation(patch=7, rotation=9, scale=0.1, shift=0.1, warp=0.1, mirror=True, contrast=0.1)])

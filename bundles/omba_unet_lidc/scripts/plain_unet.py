@@ -20,7 +20,7 @@ class PlainUNet(OMBAUNet):
         plain: dict[str, Any] = {
             "anonymous": False,
             "decoders": 1,
-            "shared_decoder": False,
+            "rater_model": "decoders",
             "attention": False,
             "bayesian": (),
         }

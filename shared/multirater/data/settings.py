@@ -32,7 +32,8 @@ def _structures(value: Any) -> Structures:
     )
 
 
-def _texts(value: Any) -> tuple[str, ...]:
+def texts(value: Any) -> tuple[str, ...]:
+    """A list of names, given as one or with commas between them."""
     value = _literal(value)
     items = value if isinstance(value, list | tuple) else str(value).split(",")
     return tuple(str(item).strip() for item in items)
@@ -77,7 +78,7 @@ class DataSettings:
     @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> DataSettings:
         """From those of some settings that are about the data, as typed on a command line or in a config."""
-        readers: dict[str, Any] = {"structures": _structures, "no_label": _texts, "rater_columns": _texts}
-        readers |= {"feature_columns": _texts, "order": _texts, "reference": str}
+        readers: dict[str, Any] = {"structures": _structures, "reference": str}
+        readers |= dict.fromkeys(["no_label", "rater_columns", "feature_columns", "order"], texts)
         given = {field.name: values[field.name] for field in fields(cls) if values.get(field.name) is not None}
         return cls(**{name: readers[name](value) if name in readers else value for name, value in given.items()})

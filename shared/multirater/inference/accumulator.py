@@ -68,6 +68,21 @@ class AxisInterpolation:
         return (weights.T @ values.flatten(axis + 1)).unflatten(-1, values.shape[axis + 1 :])
 
 
+def tiled_axes(grid: Grid, box: Box, hypotheses: int, step: int = 1) -> list[list[AxisInterpolation]]:
+    """The stored voxels that belong to a box of the network's grid, in tiles of a bounded size."""
+    first, *rest = (axis[::step] for axis in map(AxisInterpolation.from_sizes, sizes(grid.field), grid.working, box))
+    plane = hypotheses * math.prod(len(axis.stored) for axis in rest)
+    length = max(TILE // max(plane, 1), 1)
+    return [[first[start : start + length], *rest] for start in range(0, len(first.stored) if plane else 0, length)]
+
+
+def positive_part(is_positive: Tensor, axes: Sequence[AxisInterpolation]) -> Box:
+    """The stored voxels that read any of those that are marked in the axes' reach. It has the size 0 if none does."""
+    positive = bounding_box(is_positive.cpu().numpy())
+    inner = tuple(axis.near(side) for axis, side in zip(axes, positive, strict=True))
+    return inner if min(sizes(positive) + sizes(inner)) > 0 else (slice(0, 0),) * len(axes)
+
+
 def _draws_at(logits: Tensor, axes: Sequence[AxisInterpolation], where: Sequence[np.ndarray]) -> np.ndarray:
     """``(voxels, draws)`` masks from ``(draws, hypotheses, *reach)`` logits, at (hypothesis, *coordinates)."""
     rows = where[0][None]
@@ -107,9 +122,8 @@ class Tile:
 
     def add(self, logits: Tensor, bounds: Tensor, first_draw: int, first_hypothesis: int) -> None:
         """Count ``(draws, hypotheses, *box)`` logits, given their lowest and highest."""
-        positive = bounding_box((cut(bounds[1], (axis.reach for axis in self.axes)).amax(dim=0) > 0).cpu().numpy())
-        inner = tuple(axis.near(side) for axis, side in zip(self.axes, positive, strict=True))
-        if min(sizes(positive) + sizes(inner)) <= 0:
+        inner = positive_part(cut(bounds[1], (axis.reach for axis in self.axes)).amax(dim=0) > 0, self.axes)
+        if not min(sizes(inner)):
             return
         self.is_blank = False
         axes = [axis[side] for axis, side in zip(self.axes, inner, strict=True)]
@@ -163,11 +177,7 @@ class VoteAccumulator:
 
     def __init__(self, grid: Grid, box: Box, sampling: Sampling) -> None:
         self.grid = grid
-        first, *rest = map(AxisInterpolation.from_sizes, sizes(grid.field), grid.working, box)
-        plane = len(sampling.weights) * math.prod(len(axis.stored) for axis in rest)
-        step = max(TILE // max(plane, 1), 1)
-        starts = range(0, len(first.stored) if plane else 0, step)
-        self.tiles = [Tile([first[start : start + step], *rest], sampling) for start in starts]
+        self.tiles = [Tile(axes, sampling) for axes in tiled_axes(grid, box, len(sampling.weights))]
 
     def add(self, logits: Tensor, first_draw: int = 0, first_hypothesis: int = 0) -> None:
         """Count ``(draws, hypotheses, *spatial)`` logits, which cover the box and, where there is one, a voxel more."""

@@ -28,7 +28,7 @@ class Predictor(Evaluator):
     is too small to keep several busy.
 
     Attributes:
-        results: what the last step returned, for every case of every process, in the cases' order.
+        results: what the last step returned, for every sound case of every process, in the cases' order.
     """
 
     def __init__(
@@ -83,6 +83,6 @@ class Predictor(Evaluator):
         outcomes = [
             outcome for _, outcome in sorted(pair for part in processes.gather(self.outcomes) for pair in part.items())
         ]
+        self.results = [outcome for outcome in outcomes if not isinstance(outcome, InputError)]
         if faults := [outcome for outcome in outcomes if isinstance(outcome, InputError)]:
             raise InputError(f"{len(faults)} of {len(outcomes)} cases failed. {faults[0]}")
-        self.results = outcomes

@@ -1,9 +1,10 @@
 """The files that a prediction becomes."""
 
 import io
+import json
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,7 @@ from ..errors import InputError
 from ..io.dicom_seg import dicom_seg_bytes
 from ..io.image import Image
 from ..io.nifti import nifti_bytes
+from ..io.rtstruct import rtstruct_bytes
 from ..io.slicer import segmentation_bytes
 from ..system.files import file_name, json_bytes
 from ..system.outputs import OutputFolder
@@ -24,6 +26,7 @@ from .prediction import Prediction, Result
 
 logger = logging.getLogger(__name__)
 
+SUMMARY = "summary.json"
 SAVED_MAPS = ("probability", "disagreement", "epistemic", "consensus")
 WORTH_THREADS = 2**22  # voxels
 
@@ -34,6 +37,7 @@ def summary(prediction: Prediction, samples: int) -> dict[str, Any]:
     size = prediction.grid.voxel_size
     consensus, *volumes = (count * (size or 1) for count in prediction.counts)
     return {
+        **prediction.assessment,
         "hypotheses": prediction.names,
         "weights": prediction.weights.tolist(),
         "volumes": volumes,
@@ -78,6 +82,14 @@ def _dicom_seg_files(prediction: Prediction, source: Image, structure: str) -> d
     }
 
 
+def _named_masks(result: Result) -> Iterator[tuple[str, np.ndarray]]:
+    """For a planning system: each structure's consensus under its own name, and then any truth and named raters."""
+    for structure, prediction in result.items():
+        yield structure, prediction.consensus
+        for index, name in enumerate(prediction.names if prediction.sampling.raters else ()):
+            yield f"{structure}_{name.removeprefix('rater_')}", prediction.hypothesis(index)
+
+
 def prediction_files(
     prediction: Prediction, about: dict[str, Any], samples: int, save_samples: int
 ) -> dict[str, bytes]:
@@ -94,7 +106,7 @@ def prediction_files(
     if len(prediction.grid.working) == 3:
         makers["segments.seg.nrrd"] = partial(_slicer_segmentation, prediction)
     makers["sample_bits.npz"] = partial(_sample_bits, prediction, samples)
-    makers["summary.json"] = lambda: json_bytes(about | summary(prediction, samples))
+    makers[SUMMARY] = lambda: json_bytes(about | summary(prediction, samples))
     if math.prod(prediction.grid.shape) < WORTH_THREADS:
         return {name: make() for name, make in makers.items()}
     with ThreadPoolExecutor(min(cores(), 2)) as pool:
@@ -105,7 +117,7 @@ def prediction_files(
 class WritePrediction:
     """Writes an item's ``pred`` to ``<output_dir>/<case>/``, in a folder per structure if there are several.
 
-    If DICOM-SEG cannot be written, the other files are, and an `InputError` follows.
+    If DICOM-SEG or the RTSTRUCT cannot be written, the other files are, and an `InputError` follows.
 
     Attributes:
         unfinished: the bundle's training did not finish, which each summary then says.
@@ -116,27 +128,37 @@ class WritePrediction:
     save_samples: int = 0
     overwrite: bool = False
     dicom_seg: bool = False
+    rtstruct: bool = False
     unfinished: bool = False
 
-    def __call__(self, data: dict[str, Any]) -> None:
+    def __call__(self, data: dict[str, Any]) -> list[dict[str, Any]]:
+        """Returns the case's summaries."""
         result: Result = data["pred"]
         case = data["case"]
         fault = None
         files: dict[str, bytes] = {}
         for structure, prediction in result.items():
-            about: dict[str, Any] = {"structure": structure, "values": list(data["structures"][structure])}
+            about: dict[str, Any] = {"case": case.name, "structure": structure}
+            about["values"] = list(data["structures"][structure])
             about["unfinished_training"] = self.unfinished
             outputs = prediction_files(prediction, about, self.samples, self.save_samples)
             try:
                 outputs |= _dicom_seg_files(prediction, data["source"], structure) if self.dicom_seg else {}
             except InputError as error:
                 fault = InputError(f"Case {case.name} has all its outputs but DICOM-SEG. {error}")
-            outputs["summary.json"] = outputs.pop("summary.json")  # written last, it says that all is there
+            outputs[SUMMARY] = outputs.pop(SUMMARY)  # written last, it says that all is there
             prefix = f"{file_name(structure)}/" if len(result) > 1 else ""
             files |= {prefix + name: content for name, content in outputs.items()}
             if prediction.is_cut_off:
                 logger.warning("%s: the mask of %s reaches the edge of the network's field", case.name, structure)
+        try:
+            files = (
+                {"structures.dcm": rtstruct_bytes(data["source"], _named_masks(result))} if self.rtstruct else {}
+            ) | files
+        except InputError as error:
+            fault = InputError(f"Case {case.name} has all its outputs but the RTSTRUCT. {error}")
         folder = OutputFolder(Path(self.output_dir), "predict", self.overwrite, list(case.images.values()))
         folder.for_case(case.name).publish(files)
         if fault:
             raise fault
+        return [json.loads(content) for name, content in files.items() if Path(name).name == SUMMARY]

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections import UserDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
 from ..metrics.overlap import BLOCK, distances_from, intersections
 from ..planning.grid import Grid
+from .assessment import without_calibration
 
 
 def allot(weights: np.ndarray, samples: int) -> np.ndarray:
@@ -31,17 +34,21 @@ class Sampling:
     Attributes:
         weights: one per hypothesis, adding up to 1.
         raters: the rater that each hypothesis stands for, or None.
+        has_truth: after the raters comes the estimated true mask, with the weight 0.
+        levels: if not 0, a hypothesis's samples are up to this many level sets of its probability, and not its draws.
     """
 
     weights: np.ndarray
     draws: int
     max_samples: int
     raters: Sequence[str] | None = None
+    has_truth: bool = False
+    levels: int = 0
 
     @property
     def reach(self) -> np.ndarray:
         """How many draws of each hypothesis are kept."""
-        return np.minimum(np.ceil(self.weights * self.max_samples), self.draws).astype(int)
+        return np.minimum(np.ceil(self.weights * self.max_samples), self.levels or self.draws).astype(int)
 
     @property
     def starts(self) -> np.ndarray:
@@ -53,7 +60,8 @@ class Sampling:
         if not 1 <= count <= self.max_samples:
             raise InputError(f"{count} samples were asked for. Ask for 1 to {self.max_samples}.")
         shares = allot(self.weights, count)
-        return [start + np.arange(share) % self.draws for start, share in zip(self.starts, shares, strict=True)]
+        cycle = self.levels or self.draws
+        return [start + np.arange(share) % cycle for start, share in zip(self.starts, shares, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,12 +121,19 @@ class Prediction:
 
     Attributes:
         postprocessed: the consensus and each hypothesis as `Grid.flat_indices`, if post-processing replaced them.
+        assessor: gives the `assessment`.
     """
 
     grid: Grid
     sampling: Sampling
     voxels: Voxels
     postprocessed: Sequence[np.ndarray] | None = None
+    assessor: Callable[[Prediction], dict[str, Any]] = without_calibration
+
+    @cached_property
+    def assessment(self) -> dict[str, Any]:
+        """The figures to act on, as ``summary.json`` has them: ``volume_interval``, ``expected_dice``, ``review``."""
+        return self.assessor(self)
 
     @property
     def weights(self) -> np.ndarray:
@@ -163,12 +178,12 @@ class Prediction:
 
     @property
     def disagreement(self) -> np.ndarray:
-        """The variance between the hypotheses' means over draws: where raters would differ."""
+        """Where raters would differ: the expected variance between their masks."""
         return self._full(self.voxels.values[1], unanimous=0)
 
     @property
     def epistemic(self) -> np.ndarray:
-        """The mean variance over draws: where the model is uncertain. With `disagreement` it adds up to p(1 - p)."""
+        """Where the model is uncertain. With `disagreement` it adds up to p(1 - p)."""
         return self._full(self.voxels.values[2], unanimous=0)
 
     @property
@@ -186,18 +201,23 @@ class Prediction:
         return self.mask(index + 1)
 
     @property
+    def truth(self) -> np.ndarray | None:
+        """The estimated true mask, if the network models the raters' confusion."""
+        return self.hypothesis(len(self.weights) - 1) if self.sampling.has_truth else None
+
+    @property
     def names(self) -> list[str]:
         """What each hypothesis's file is called."""
         if self.sampling.raters:
-            return [f"rater_{rater}" for rater in self.sampling.raters]
+            return [f"rater_{rater}" for rater in self.sampling.raters] + (["truth"] if self.sampling.has_truth else [])
         return [f"hypothesis_{index}" for index in range(len(self.weights))]
 
-    @property
+    @cached_property
     def counts(self) -> list[int]:
         """The voxels of the consensus, then of each hypothesis."""
         return [len(self.mask_voxels(index)) for index in range(1 + len(self.weights))]
 
-    @property
+    @cached_property
     def is_cut_off(self) -> bool:
         """Whether the consensus touches the edge of a field that is smaller than the image."""
         sides = [axis for axis, side in enumerate(self.grid.field) if side.start > 0]

@@ -97,6 +97,7 @@ class MultiRaterLoss:
 
     Attributes:
         cases: how many cases the training set has.
+        embedding_decay: draws each rater's embedding towards the group's, as strongly for any number of their masks.
         base: any MONAI loss on logits and a target, in place of Dice plus cross-entropy.
         shuffle: assign the raters to the heads at random, as the paper does when they are anonymous.
         mean_map: fit one output to the mean of the raters.
@@ -109,6 +110,7 @@ class MultiRaterLoss:
     shuffle: bool = False
     mean_map: bool = False
     base: nn.Module | None = None
+    embedding_decay: float = 0.01
 
     def __post_init__(self) -> None:
         if self.base is not None and self.cross_entropy != 1:
@@ -134,14 +136,31 @@ class MultiRaterLoss:
         )
         return (assignment @ masks.flatten(3)).unflatten(3, masks.shape[3:]), assignment.any(dim=3)
 
+    def _fit(self, logits: Tensor, masks: Tensor, present: Tensor) -> Tensor:
+        if self.stock:
+            return stock_head_loss(self.stock, logits, masks, present)
+        return head_loss(logits, masks, present, self.cross_entropy)
+
+    def _truth_loss(self, output: dict[str, Any], masks: Tensor) -> Tensor:
+        """The truth follows the raters by their reliability. An image that only the unreliable drew counts for less."""
+        weights = output["reliability"]
+        total = weights.sum(dim=2, keepdim=True)
+        target = torch.einsum("bsr,bsr...->bs...", weights / total.clamp(min=1e-12), masks)[:, :, None]
+        trust = weights.amax(dim=2, keepdim=True)
+        return head_loss(output["truth"].float().contiguous(), target, trust, self.cross_entropy)
+
     def __call__(self, output: dict[str, Any], batch: dict[str, Tensor]) -> Tensor:
         logits = output["logits"].to(torch.float32, memory_format=torch.contiguous_format)
         if output["weights"] is not None:
             fit = set_loss(logits, output["weights"], batch["label"], batch["present"], self.repulsion, self.stock)
-        elif self.stock:
-            fit = stock_head_loss(self.stock, logits, *self._targets(batch, logits.shape[2]))
+        elif "embeddings" in output:
+            masks = self.cases * batch["present"].sum().clamp(min=1) / len(logits)
+            prior = self.embedding_decay * output["embeddings"].square().sum() / masks
+            fit = self._fit(logits, batch["label"], batch["present"]) + prior
         else:
-            fit = head_loss(logits, *self._targets(batch, logits.shape[2]), self.cross_entropy)
+            fit = self._fit(logits, *self._targets(batch, logits.shape[2]))
+        if "truth" in output:
+            fit = fit + self._truth_loss(output, batch["label"])
         return fit + self.kl_weight * output["kl"] / (self.cases * math.prod(logits.shape[3:]))
 
 

@@ -23,6 +23,8 @@ class Ensemble(nn.Module):
         self.members = nn.ModuleList(copy.deepcopy(member) for _ in range(count))
         self.named = member.named
         self.latent = member.latent
+        self.has_embeddings = member.has_embeddings
+        self.has_truth = member.has_truth
         self.divisors = member.divisors
         self.each = member.hypotheses
         self.hypotheses = member.hypotheses * (1 if member.named else count)
@@ -58,7 +60,7 @@ def ensemble_weights(members: Sequence[Mapping[str, Tensor]]) -> dict[str, Tenso
     }
 
 
-def first_member(weights: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+def member_weights(weights: Mapping[str, Tensor], number: int) -> Mapping[str, Tensor]:
     """One network's state, from its own or from an `Ensemble`'s."""
-    prefix = "members.0."
+    prefix = f"members.{number}."
     return {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)} or weights

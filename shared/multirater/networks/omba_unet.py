@@ -1,16 +1,30 @@
 """OMBA-UNet: one encoder, many Bayesian decoders, attention (Hu et al. 2023, arXiv:2306.16556)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from torch import nn
 
 from ..errors import InputError
 from .backbones import UNetEncoder, WindowedBackbone
+from .bayesian import Conv
 from .blocks import Decoder, Strides, convolution, level_strides
+from .rater_embeddings import ConfusionHead, EmbeddingHead
 from .rater_heads import DecoderPerRater, GatingNetwork, RaterDecoder, StructureActivation
+from .reliability import RaterReliability
 
 PARTS = ("gates", "blocks", "heads")
+RATER_MODELS = ("decoders", "embedding", "confusion")
+INITIAL_LOGIT = -3.0  # most of an image is background
+
+
+def _head(convolve: Callable[[int, int], Conv], rater_model: str, structures: int, heads: int) -> nn.Module:
+    layer = convolve(structures * {"decoders": heads, "embedding": 1, "confusion": 3}[rater_model], 1)
+    nn.init.constant_(layer.bias, INITIAL_LOGIT)
+    if rater_model == "confusion":
+        return ConfusionHead(layer, heads - 1, structures)
+    return EmbeddingHead(layer, heads, structures) if rater_model == "embedding" else layer
 
 
 class OMBAUNet(DecoderPerRater):
@@ -35,7 +49,8 @@ class OMBAUNet(DecoderPerRater):
         shared_encoder: False gives each decoder an encoder of its own: an ensemble of U-Nets.
         linear_upsampling: interpolate linearly, rather than repeat voxels.
         strides: between each two levels, 1 or 2 for each axis; by default, 2.
-        shared_decoder: named raters get an output layer each on one decoder, which costs the same for any number.
+        rater_model: for named raters, ``decoders`` as in the paper, or one decoder under an `EmbeddingHead`
+            (``embedding``) or a `ConfusionHead` (``confusion``).
         softmax, nested: as in `StructureActivation`.
         backbone: a whole segmentation network in place of the U-Net. Each decoder is then only its output layer, on
             the ``backbone_channels`` maps that this network gives for inputs of the size ``backbone_window``.
@@ -62,13 +77,17 @@ class OMBAUNet(DecoderPerRater):
         backbone_channels: int = 16,
         backbone_window: Sequence[int] | None = None,
         strides: Strides = None,
-        shared_decoder: bool = False,
+        rater_model: str = "decoders",
         softmax: bool = False,
         nested: Sequence[Sequence[int]] = (),
     ) -> None:
+        if rater_model not in RATER_MODELS:
+            raise InputError(f"network_def#rater_model is {rater_model!r}. Give one of {', '.join(RATER_MODELS)}.")
+        if anonymous and rater_model != "decoders":
+            raise InputError(f"--rater_model {rater_model} needs named raters. Pass --raters named, or leave it out.")
         if not anonymous:
-            decoders = 1 if decoders == 1 or shared_decoder else raters
-            heads = raters if shared_decoder else 1
+            decoders = 1 if decoders == 1 or rater_model != "decoders" else raters
+            heads = {"decoders": 1, "embedding": raters, "confusion": raters + 1}[rater_model]
         decoders = decoders or raters
         if isinstance(bayesian, str) or not set(bayesian) <= set(PARTS):
             raise InputError(f"network_def#bayesian is {bayesian!r}. Give a list drawn from {list(PARTS)}.")
@@ -94,12 +113,17 @@ class OMBAUNet(DecoderPerRater):
         rater_decoders = [
             RaterDecoder(
                 Decoder(spatial_dims, skips, widths, decoder_convs, attention, bayesian, linear_upsampling, strides),
-                convolution("heads" in bayesian)(spatial_dims, (widths or skips)[0], structures * heads, 1),
+                _head(
+                    partial(convolution("heads" in bayesian), spatial_dims, (widths or skips)[0]),
+                    rater_model,
+                    structures,
+                    heads,
+                ),
             )
             for _ in range(decoders)
         ]
         gating = GatingNetwork(spatial_dims, channels[-2:], structures, decoders * heads) if anonymous else None
-        named = not anonymous and decoders * heads == raters
+        named = not anonymous and decoders * heads >= raters
         super().__init__(
             backbones,
             rater_decoders,
@@ -109,5 +133,6 @@ class OMBAUNet(DecoderPerRater):
             heads,
             named,
             StructureActivation(softmax, nested),
+            RaterReliability(raters, structures) if rater_model == "confusion" else None,
         )
         self.divisors = np.prod([[1] * spatial_dims, *strides], axis=0).tolist()

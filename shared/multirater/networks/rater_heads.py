@@ -1,5 +1,6 @@
 """Rater heads: from a backbone's features to each rater's, or each hypothesis's, logits."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,9 +10,9 @@ from torch import Tensor, nn
 from ..io.boxes import Box
 from .bayesian import Conv
 from .blocks import Decoder
+from .rater_embeddings import EmbeddingHead
+from .reliability import RaterReliability
 from .segmenter import Segmenter, stack_heads
-
-INITIAL_LOGIT = -3.0  # most of an image is background
 
 
 class GatingNetwork(nn.Module):
@@ -37,11 +38,10 @@ class GatingNetwork(nn.Module):
 class RaterDecoder(nn.Module):
     """One decoder and its output layer."""
 
-    def __init__(self, decoder: Decoder, head: Conv) -> None:
+    def __init__(self, decoder: Decoder, head: nn.Module) -> None:
         super().__init__()
         self.decoder = decoder
         self.head = head
-        nn.init.constant_(head.bias, INITIAL_LOGIT)
 
     def forward(self, skips: list[Tensor]) -> Tensor:
         return self.head(self.decoder(skips))
@@ -91,6 +91,7 @@ class DecoderPerRater(Segmenter):
         levels: how many resolutions the backbones give.
         heads: hypotheses per decoder.
         named: hypothesis ``k`` stands for rater ``k``.
+        reliability: for a `ConfusionHead`.
     """
 
     def __init__(
@@ -103,8 +104,12 @@ class DecoderPerRater(Segmenter):
         heads: int,
         named: bool,
         activation: StructureActivation,
+        reliability: RaterReliability | None = None,
     ) -> None:
         super().__init__(levels, named=named, hypotheses=len(decoders) * heads)
+        self.has_embeddings = isinstance(decoders[0].head, EmbeddingHead)
+        self.has_truth = reliability is not None
+        self.reliability = reliability
         self.structures = structures
         self.levels = levels
         self.trunks = nn.ModuleList(backbones)
@@ -116,6 +121,38 @@ class DecoderPerRater(Segmenter):
     def freeze(self) -> None:
         super().freeze()
         self.branches.requires_grad_(False)
+
+    @torch.jit.unused
+    def _embedding_head(self) -> Any:
+        return self.get_submodule("branches.0.head")
+
+    @torch.jit.unused
+    def styles(self) -> Tensor:
+        """Each rater's embedding, as a row."""
+        return self._embedding_head().embeddings.detach().flatten(1)
+
+    @torch.jit.unused
+    def for_raters(self, raters: Any) -> Any:
+        """A copy whose hypotheses are these raters, by number."""
+        network = copy.deepcopy(self)
+        head = network._embedding_head()
+        head.chosen = head.chosen[:, raters]
+        network.hypotheses = len(raters) + self.has_truth
+        return network
+
+    @torch.jit.unused
+    def forward_train(self, batch: Any) -> Any:
+        """With embeddings, the ``logits`` are those of the batch's own annotations, in their order."""
+        if not self.has_embeddings:
+            return Segmenter.forward_train(self, batch)
+        head = self._embedding_head()
+        everyone, head.chosen = head.chosen, batch["rater"]
+        output = Segmenter.forward_train(self, batch) | {"embeddings": head.embeddings}
+        head.chosen = everyone
+        if self.reliability is not None:
+            output["logits"], output["truth"] = output["logits"].split([batch["rater"].shape[1], 1], dim=2)
+            output["reliability"] = self.reliability.update(output["truth"], batch)
+        return output
 
     def encode(self, image: Tensor) -> list[Tensor]:
         features: list[Tensor] = []

@@ -18,6 +18,8 @@ class Segmenter(nn.Module):
         named: hypothesis ``k`` stands for rater ``k``.
         latent: each draw is a hypothesis of its own (a latent sample), rather than a draw of the weights.
         hypotheses: how many one draw gives for each structure.
+        has_embeddings: it offers ``styles`` and ``for_raters``, so that only some raters need be predicted.
+        has_truth: its last hypothesis is no rater's, but the estimated true mask.
         divisors: the spatial sizes given to `encode` must be multiples of these, for x, y and any z.
     """
 
@@ -27,6 +29,8 @@ class Segmenter(nn.Module):
         self.named = named
         self.latent = latent
         self.hypotheses = hypotheses
+        self.has_embeddings = False
+        self.has_truth = False
         self.frozen = False
         watch_loading(self)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import nibabel as nib
 import numpy as np
 
-from ..io.boxes import whole
+from ..io.boxes import sizes, whole
 from ..io.image import Image, has_geometry
 
 if TYPE_CHECKING:  # figures need a grid's geometry, and not the second that importing torch takes
@@ -92,6 +92,11 @@ class Grid:
             return None
         edges = self.affine[:3, [axis for axis, size in enumerate(self.shape) if size > 1]]
         return math.sqrt(np.linalg.det(edges.T @ edges))
+
+    @property
+    def zoom(self) -> float:
+        """The network's voxels in one of the image's."""
+        return math.prod(self.working) / math.prod(sizes(self.field))
 
     def view(self, stored: np.ndarray) -> np.ndarray:
         """A writable, upright view of the field in a ``(count, *shape)`` array."""

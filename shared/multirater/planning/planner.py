@@ -19,16 +19,21 @@ from .plan import Plan
 
 logger = logging.getLogger(__name__)
 
-MAX_RATERS = 256
+MAX_RATERS, MAX_DECODERS = 10_000, 256
 MIN_WINDOW_HU = 100.0
 
 
-def check_rater_count(count: int) -> None:
-    """Refuse more raters than a network can have heads for."""
+def check_rater_count(count: int, rater_model: str | None = None) -> None:
+    """Refuse more raters than this head, or any, can take."""
     if not 0 < count <= MAX_RATERS:
         raise InputError(
-            f"The training cases have {count} raters, and a network takes 1 to {MAX_RATERS}. "
+            f"The training cases have {count} raters, and a network takes 1 to {MAX_RATERS:,}. "
             "If names differ from case to case, pass --raters anonymous."
+        )
+    if count > MAX_DECODERS and rater_model == "decoders":
+        raise InputError(
+            f"The training cases have {count} raters, and a network has at most {MAX_DECODERS} decoders. "
+            "Pass --rater_model embedding or, if names differ from case to case, --raters anonymous."
         )
 
 

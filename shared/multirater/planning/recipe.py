@@ -4,6 +4,7 @@ Each rule gives config items by id. They follow nnU-Net's (Isensee et al. 2021),
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, permutations
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..data.fingerprints import CaseFingerprint
-from ..data.structures import is_inside, label_values
+from ..data.structures import is_inside, label_values, raters_of
 from .grid import canonical_axes
 from .plan import Plan
 from .structure_shapes import StructureShape
@@ -57,6 +58,17 @@ def choose_validation(patients: int) -> Choice:
     """A fifth of the patients, up to a number beyond which more tell little."""
     share = round(min(0.2, MOST_VALIDATION_PATIENTS / max(patients, 1)), 3)
     return Choice({"val_fraction": share}, f"a fifth of {patients} patients, and at most {MOST_VALIDATION_PATIENTS}")
+
+
+def choose_rater_model(plan: Plan, cases: Sequence[CaseFingerprint]) -> Choice:
+    """OMBA-UNet's decoder per rater, unless decoders would take most of the time or one would see few of the cases."""
+    if plan.anonymous:
+        return Choice({"network_def#rater_model": "decoders"}, "anonymous raters get weighted hypotheses")
+    masks = Counter(rater for case in cases for rater in raters_of(case.labels, plan.structures))
+    count, least = len(plan.raters), min(masks.values())
+    suits_decoders = count <= MOST_DECODERS and 2 * least >= len(cases)
+    reason = f"{count} rater(s) drew at least {least} of the {len(cases)} cases each"
+    return Choice({"network_def#rater_model": "decoders" if suits_decoders else "embedding"}, reason)
 
 
 @dataclass(frozen=True)
@@ -128,11 +140,11 @@ class Recipe:
         interval = int(np.clip(round(5 * cases * self.image.prod() / epoch_voxels), 1, 5))
         return Choice({"val_interval": interval}, f"validation predicts {cases} whole image(s)")
 
-    def choose_network(self, patch: np.ndarray) -> Choice:
+    def choose_network(self, patch: np.ndarray, rater_model: str) -> Choice:
         """Levels by `strides`. A decoder that all raters share can afford the encoder's widths."""
         strides, dims = self.strides(patch), len(patch)
         factor = 2 if self.on_gpu else 1
-        is_single = not self.plan.anonymous and len(self.plan.raters) not in range(2, MOST_DECODERS + 1)
+        is_single = not self.plan.anonymous and (len(self.plan.raters) == 1 or rater_model != "decoders")
         widths, skips = (
             [factor * width for width in each[dims][: len(strides) + 1]]
             for each in (WIDTHS, WIDTHS if is_single else SKIP_WIDTHS)
@@ -140,14 +152,6 @@ class Recipe:
         values = {"network_def#strides": strides, "network_def#channels": widths, "network_def#skip_channels": skips}
         sides = " x ".join(f"{side:.3g}" for side in self.voxel)
         return Choice(values, f"each axis is pooled down to an edge of {LEAST_EDGE}, from voxels of {sides}")
-
-    def choose_rater_head(self) -> Choice:
-        """OMBA-UNet's decoder per rater, unless there are so many that the decoders would take most of the time."""
-        count = len(self.plan.raters)
-        is_shared = not self.plan.anonymous and count > MOST_DECODERS
-        head = "an output layer each, on one decoder" if is_shared else "a decoder each"
-        reason = "anonymous raters get weighted hypotheses" if self.plan.anonymous else f"{count} rater(s) get {head}"
-        return Choice({"network_def#shared_decoder": is_shared}, reason)
 
     def choose_activation(self) -> Choice:
         """Structures that are distinct values of one label map exclude each other, and an inner one needs its outer."""

@@ -49,9 +49,13 @@ def _unchanged(folder: Path, files: Digests) -> set[str]:
     return {name for name, digest in digests.items() if digest and {digest, ANY_CONTENT} & set(files[name])}
 
 
-def written_in(folder: Path, except_commands: Collection[str] = ()) -> set[Path]:
-    """The files in and below a folder that its record shows to be unchanged outputs, except some commands'."""
+def written_in(folder: Path, except_commands: Collection[str] = (), named: str = "") -> set[Path]:
+    """The files in and below a folder that its record shows to be unchanged outputs, except some commands'.
+
+    With ``named``, only those whose names end so.
+    """
     records = [files for command, files in _read_record(folder).items() if command not in except_commands]
+    records = [{name: digests for name, digests in files.items() if name.endswith(named)} for files in records]
     return {folder / name for files in records for name in _unchanged(folder, files)}
 
 

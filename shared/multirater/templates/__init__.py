@@ -10,7 +10,7 @@ from monai.bundle import ConfigParser
 
 CONFIGS = ("train", "inference", "evaluate")
 WIRING = {"imports", "network", "train", "validate", "preprocessing", "dataset", "inferer", "evaluator", "run"}
-WIRING |= {"postprocessing", "displayable_configs", "confusion_prior", "reader"}
+WIRING |= {"postprocessing", "displayable_configs", "confusion_prior", "reader", "calibration"}
 BUNDLE_CHOICES = ("validate#inferer#draws", "validate#dataloader#batch_size")  # within the wiring
 
 

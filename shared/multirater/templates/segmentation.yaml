@@ -1,16 +1,23 @@
 train:
   folds: null
+  calibrate: true
+  rater_model: null
+  priors: null
+  new_raters_only: null
+  keep_raters: true
   raters: null
   structures: null
   val_fraction: 0.2
   epoch_size: 200
   field: null
   region: null
+  most_masks: null
   transplant: 0.0
   graft: 0.0
   shade: 0.0
   postprocessing: &postprocessing {_target_: multirater.bundle.Postprocess, transforms: []}
   train#dataloader#epoch_size: "@epoch_size"
+  train#dataloader#most_masks: "@most_masks"
   train#dataloader#region: "@region"
   train#trainer#prepare_batch#divisors: $@network.divisors
   train#batch_transforms:
@@ -22,9 +29,10 @@ train:
 
 evaluate:
   split: null
-  draws: 50
+  draws: null
   samples: 100
   exact: false
+  calibration: &calibration {_target_: multirater.bundle.load_calibration, bundle_root: "@bundle_root", wanted: "@calibrate"}
   preprocessing: {_target_: multirater.bundle.PrepareCase, plan: "@plan"}
   inferer: &inferer
     _target_: multirater.bundle.HypothesisInferer
@@ -34,13 +42,18 @@ evaluate:
     seed: "@seed"
     amp: "@amp"
     exact: "@exact"
+    calibration: "@calibration"
   evaluator#finish: {_target_: multirater.bundle.ScoreCase, samples: "@samples"}
 
 inference:
-  draws: 50
+  draws: null
   samples: 100
   save_samples: 0
+  calibrate: true
+  calibration: *calibration
+  predict_raters: null
   dicom_seg: false
+  rtstruct: false
   points: null
   exact: false
   amp: true
@@ -56,3 +69,4 @@ inference:
     save_samples: "@save_samples"
     overwrite: "@overwrite"
     dicom_seg: "@dicom_seg"
+    rtstruct: "@rtstruct"

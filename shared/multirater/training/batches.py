@@ -36,6 +36,16 @@ def collate(examples: Sequence[Example]) -> Batch:
     return batch
 
 
+def some_annotations(example: Example, most: int) -> Example:
+    """An example with a random choice of its annotations, if it has more."""
+    if len(example["rater"]) <= most:
+        return example
+    chosen = torch.randperm(len(example["rater"]))[:most].numpy()
+    return (
+        example | {"rater": example["rater"][chosen]} | {key: example[key][:, chosen] for key in ("label", "present")}
+    )
+
+
 class SeededBatches(RandomSampler):
     """Each batch's seed and indices. All processes draw one order, of which each takes its own share."""
 
@@ -59,11 +69,14 @@ class RandomBatches(Dataset):
     examples: ExampleCache
     region: int | None
     extra: ExtraTransforms | None
+    most_masks: int | None = None
 
     def _batch(self, indices: Sequence[int]) -> Batch:
         examples: list[Any] = [self.examples[index] for index in indices]
         if self.region:
             examples = [crop_region(example, self.region) for example in examples]
+        if self.most_masks:
+            examples = [some_annotations(example, self.most_masks) for example in examples]
         if self.extra:
             examples = [result for each in examples for result in self.extra(each, int(torch.randint(2**31, ())))]
         return collate(examples)
@@ -82,6 +95,7 @@ def training_loader(
     epoch_steps: int = 1,
     region: int | None = None,
     transforms: Sequence[Callable[..., Any]] = (),
+    most_masks: int | None = None,
     **options: Any,
 ) -> DataLoader:
     """Full batches. An epoch passes over all cases, and goes on to ``epoch_size`` images and ``epoch_steps`` steps.
@@ -90,10 +104,11 @@ def training_loader(
         batch_size: for each process.
         region: load only a cube of this size from each case.
         transforms: MONAI dictionary transforms for each example.
+        most_masks: take a random choice of so many of a case's annotations in each step.
         options: of MONAI's ``DataLoader``, such as ``num_workers``.
     """
     steps = max(math.ceil(max(len(dataset), epoch_size) / (batch_size * processes.count())), epoch_steps)
-    batches = RandomBatches(dataset, region, ExtraTransforms(transforms) if transforms else None)
+    batches = RandomBatches(dataset, region, ExtraTransforms(transforms) if transforms else None, most_masks)
     options.setdefault("pin_memory", torch.cuda.is_available())
     options.setdefault("persistent_workers", bool(options.get("num_workers")))
     sampler = SeededBatches(dataset, batch_size, steps)

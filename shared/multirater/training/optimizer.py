@@ -37,8 +37,8 @@ def _has_spatial_kernel(module: nn.Module) -> bool:
 def parameter_groups(network: nn.Module) -> list[dict[str, Any]]:
     """A network's parameters for any torch optimiser. The first group, marked ``muon``, holds the spatial kernels.
 
-    Biases, normalisation and the spread of Bayesian weights do not decay. Nor do confusion matrices, which have far to
-    go and a rate of their own. A pretrained encoder has a low rate.
+    Biases, normalisation, raters' embeddings and the spread of Bayesian weights do not decay. Nor do confusion
+    matrices, which have far to go and a rate of their own. A pretrained encoder has a low rate.
     """
     kernels = {module.weight for module in network.modules() if _has_spatial_kernel(module)}
     spatial, decaying, no_decay, confusion, pretrained = [], [], [], [], []
@@ -47,7 +47,7 @@ def parameter_groups(network: nn.Module) -> list[dict[str, Any]]:
             confusion.append(parameter)
         elif name.startswith("encoder.pretrained."):
             pretrained.append(parameter)
-        elif parameter.dim() == 1 or name.endswith("rho"):
+        elif parameter.dim() == 1 or name.endswith(("rho", "embeddings")):
             no_decay.append(parameter)
         elif parameter in kernels:
             spatial.append(parameter)

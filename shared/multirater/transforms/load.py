@@ -76,9 +76,13 @@ class LoadExample(Transform):
     It gives the ``image``; the ``label`` as ``(structures, annotations, *working)`` bytes, from 0 to 255 by how much of
     the voxel a mask covers; each annotation's ``rater``; and whether each mask is ``present``. Anonymous raters are put
     in an order that their masks decide, so that their names change nothing.
+
+    Attributes:
+        unlabelled: structures that no mask is taken to show, though a label map could have.
     """
 
     plan: Plan
+    unlabelled: Sequence[str] = ()
 
     def __call__(self, data: CaseFingerprint) -> dict[str, np.ndarray]:
         plan = self.plan
@@ -90,7 +94,7 @@ class LoadExample(Transform):
         for index, name in enumerate(plan.structures):
             masks = rater_masks(data.labels, plan.structures, name, whole(source.voxels.shape[1:]))
             for place, rater in enumerate(raters):
-                if rater in masks:
+                if rater in masks and name not in self.unlabelled:
                     present[index, place] = True
                     label[index, place] = (grid.to_working(masks[rater][None])[0] * 255).round().numpy()
         if plan.anonymous:

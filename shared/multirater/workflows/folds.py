@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..data.fingerprints import CaseFingerprint
 from ..data.splits import shuffled_patients
 from ..errors import InputError
 from ..evaluation.scores import Score, ScoreCase, dice_from_counts
+from ..inference.calibration import Calibration
 from ..inference.inferer import HypothesisInferer
 from ..io.tables import csv_bytes
 from ..io.weights import WEIGHTS, load_tensors, load_weights, tensor_bytes
@@ -19,14 +20,16 @@ from ..networks.blocks import folded
 from ..networks.ensemble import ensemble_weights
 from ..system.workers import each_result
 from ..transforms.load import PrepareCase
+from .calibrate import calibrate
 from .evaluate import case_view
 from .fit import FOLDS
+from .mask_results import skill_file
 from .run import Run
 
 logger = logging.getLogger(__name__)
 
 SCORES = "cross_validation"
-DRAWS, SAMPLES = 8, 100
+DRAWS, SAMPLES = 2, 100
 LEAST_GAIN = 0.001  # of mean Dice
 
 
@@ -66,13 +69,19 @@ class CrossValidation:
             self.start({**self.values, "train#dataset": dataset, "output_dir": self._folder(fold), "seed": seed + fold})
             self.run["train#trainer"].run()
 
-    def _predictor(self) -> Callable[[int], dict[str, Any]]:
-        """From a case's number to its item, as predicted by the member that did not see it."""
-        members, plan = [], self.values["plan"]
+    def _members(self) -> list[Any]:
+        members = []
         for fold in range(self.count):
             load_weights(self.run["network"], self._folder(fold) / WEIGHTS)
             members.append(folded(self.run["network"]))
-        inferer = HypothesisInferer(plan, DRAWS, SAMPLES, amp=self.run["amp"])
+        return members
+
+    def _predictor(self, members: Sequence[Any], calibration: Calibration | None) -> Callable[[int], dict[str, Any]]:
+        """From a case's number to its item, as predicted by the member that did not see it."""
+        plan = self.values["plan"]
+        if calibration:  # its features are those of the first member
+            calibration = replace(calibration, features=None)
+        inferer = HypothesisInferer(plan, DRAWS, SAMPLES, amp=self.run["amp"], calibration=calibration)
 
         def predict(index: int) -> dict[str, Any]:
             item = PrepareCase(plan)(self.cases[index])
@@ -84,7 +93,11 @@ class CrossValidation:
         """The structures that gain from keeping only their largest part, and the files of weights and scores."""
         from ..reports.evaluation import evaluation_files  # needs pandas, which MONAI Label's environment lacks
 
-        plan, predict, postprocess = self.values["plan"], self._predictor(), self.run["postprocessing"]
+        self.run.fill(self.values)
+        members = self._members()
+        calibration = calibrate(self.run, members[0], self.cases, lambda index: members[self.folds[index]])
+        plan, postprocess = self.values["plan"], self.run["postprocessing"]
+        predict = self._predictor(members, calibration)
         names, given = list(plan.structures), list(postprocess.largest_component)
 
         def scored(index: int) -> list[tuple[Score, Score]]:
@@ -117,4 +130,7 @@ class CrossValidation:
         rows = [(case.case.name, case.case.patient, int(k)) for case, k in zip(self.cases, self.folds, strict=True)]
         report["folds.csv"] = csv_bytes(["case", "patient", "fold"], rows)
         weights = ensemble_weights([load_tensors(self._folder(fold) / WEIGHTS) for fold in range(self.count)])
-        return chosen, {WEIGHTS: tensor_bytes(weights)} | {f"{SCORES}/{name}": file for name, file in report.items()}
+        files = {WEIGHTS: tensor_bytes(weights)}
+        files |= calibration.file(files[WEIGHTS]) if calibration else {}
+        files |= skill_file(self.run, self.cases, lambda index: members[self.folds[index]])
+        return chosen, files | {f"{SCORES}/{name}": file for name, file in report.items()}

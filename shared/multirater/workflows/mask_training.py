@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,23 +15,33 @@ from ..data.fingerprints import CaseFingerprint, find_spatial_dims
 from ..data.layouts.registry import find_cases
 from ..data.mask_set import MaskSet, read_mask_set
 from ..data.seen_images import SeenImages, check_trained_on, image_key
+from ..data.settings import Structures
 from ..data.splits import with_validation
 from ..data.structures import raters_of, values_of
 from ..errors import InputError
+from ..io.weights import WEIGHTS, load_tensors
+from ..losses.keeping import KeepingLoss
+from ..networks.blocks import folded
+from ..networks.ensemble import member_weights
 from ..planning.plan import Plan
 from ..planning.planner import check_rater_count, derive_plan, plan_for_finetuning
 from ..planning.recipe import Shapes, choose_resolution, choose_validation
 from ..planning.structure_shapes import structure_shapes
 from ..shipped import SEGMENTERS
 from ..training.cache import ExampleCache
+from ..training.finetuning import hold_embeddings, inherit, train_only_new
+from .mask_results import anchor
 from .planning import Planner
 from .run import Run
+from .team import Team, find_team
 from .training_data import TrainingData, fill_in, network_sizes, try_network, user_plan
 
 logger = logging.getLogger(__name__)
 
 REGION_MARGIN = 1.375  # a region's side over its patch's, which leaves room to rotate and scale
 BACKBONE_CHANNELS = 16
+NEW_RATER_STEPS = {2: 150, 3: 60}
+NEW_RATER_RATE = 0.1
 UNET_SETTINGS = (
     "channels",
     "skip_channels",
@@ -40,7 +51,6 @@ UNET_SETTINGS = (
     "shared_encoder",
     "linear_upsampling",
     "strides",
-    "shared_decoder",
 )
 
 
@@ -49,7 +59,8 @@ def _check_listing(run: Run, listing: Sequence[Case], spatial_dims: int) -> None
     labelled = [case for case in listing if case.annotations]
     if labelled and not (run["raters"] == "anonymous" if run["raters"] else labelled[0].anonymous):
         check_rater_count(
-            len({each.rater for case in labelled if case.split != "test" for each in case.annotations}) or 1
+            len({each.rater for case in labelled if case.split != "test" for each in case.annotations}) or 1,
+            run["rater_model"],
         )
     if (dims := find_spatial_dims(labelled[:1], spatial_dims)) != spatial_dims:
         raise InputError(
@@ -72,22 +83,42 @@ def _with_splits(planner: Planner, cases: Sequence[CaseFingerprint], seen: SeenI
     return [replace(fingerprint, case=case) for fingerprint, case in zip(cases, assigned, strict=True)]
 
 
-def _plan(planner: Planner, data: MaskSet) -> tuple[Plan, Shapes]:
-    run = planner.run
-    training = [case for case in data.cases if case.case.split == "train"]
+def _drawn(data: MaskSet) -> Structures:
+    """The structures that some mask outside the test split shows."""
     labels = [label for case in data.cases if case.case.split != "test" for label in case.labels]
     drawn = {n: v for n, v in data.structures.items() if any(values_of(m, n, data.structures) for m in labels)}
     if not drawn:
         raise InputError("Every mask outside the test split is empty. Add cases in which a structure is drawn.")
-    data = replace(data, cases=training, structures=data.structures if run.data_settings.structures else drawn)
+    return drawn
+
+
+def _plan(planner: Planner, data: MaskSet, team: Team | None) -> tuple[Plan, Shapes]:
+    run = planner.run
+    training = [case for case in data.cases if case.case.split == "train"]
+    drawn = _drawn(data)
+    data = replace(data, cases=training, structures=data.structures if run.data_settings.structures or team else drawn)
     shapes = structure_shapes(training, data.structures) if run["planner"] else {}
     if not run.is_given("plan#spacing"):
         planner.apply(choose_resolution(training, shapes))
     plan = derive_plan(data, run["working_size"], run["field"], run["modality"], run["assume_hounsfield"])
-    plan = user_plan(run, plan_for_finetuning(plan, run.stored_plan) if run["finetune"] else plan)
-    if plan.spacing and all(case.image.affine is None for case in training):
+    if run["finetune"]:
+        plan = plan_for_finetuning(plan, run.stored_plan)
+    if team:
+        raters = [*team.known, *(rater for rater in team.new if rater in plan.raters)]
+        plan = replace(run.stored_plan if team.only_new else plan, structures=plan.structures, raters=raters)
+        plan = replace(plan, assume_hounsfield=plan.assume_hounsfield or run["assume_hounsfield"])
+    plan = user_plan(run, plan)
+    if plan.spacing and run.is_given("plan#spacing") and all(case.image.affine is None for case in training):
         raise InputError("plan#spacing needs images that state their spacing. For these, set plan#shrink instead.")
     return plan, shapes
+
+
+def _plan_new_raters(planner: Planner, members: int) -> dict[str, Any]:
+    """A short run at a high rate, since only an output layer learns. The new bundle stores neither."""
+    run = planner.run
+    values = {"epochs": 1, "epoch_size": NEW_RATER_STEPS[run.stored_plan.spatial_dims] * members * run["batch_size"]}
+    values = {} if any(map(run.is_given, [*values, "minutes"])) else values
+    return values if run.is_given("learning_rate") else values | {"learning_rate": NEW_RATER_RATE}
 
 
 def _usable(cases: Sequence[CaseFingerprint], plan: Plan) -> dict[str, tuple[CaseFingerprint, ...]]:
@@ -144,6 +175,7 @@ def _plan_backbone(run: Run, plan: Plan, cases: Sequence[CaseFingerprint]) -> No
 def prepare(planner: Planner, seen: SeenImages) -> TrainingData:
     """Read and check the run's masks, derive the plan, and put the network's sizes into the config."""
     run = planner.run
+    ensemble = run.config["network_def"] if "member" in run.config["network_def"] else None
     for config in (run.config, run.defaults):  # of an ensemble, one member is the network to train
         config["network_def"] = config["network_def"].get("member", config["network_def"])
     run.fill({})
@@ -152,25 +184,66 @@ def prepare(planner: Planner, seen: SeenImages) -> TrainingData:
     listing = run.listed_cases() if run.lists else find_cases(run.path("dataset_dir"), settings, dims)
     _check_listing(run, listing, dims)
     channels = parent.channel_names if run["finetune"] and len(parent.channel_names or ()) > 1 else None
-    data = read_mask_set(listing, settings, dims, channels).checked([c.name for c in listing if c.split != "test"])
-    data = replace(data, cases=_with_splits(planner, data.cases, seen))
-    plan, shapes = _plan(planner, data)
+    known = None
+    if run["finetune"] and settings.structures and settings.structures.keys() == parent.structures.keys():
+        known, settings = settings.structures, replace(settings, structures=None)  # nobody need have drawn them all
+    data = read_mask_set(listing, settings, dims, channels, known)
+    data = data.checked([case.name for case in listing if case.split != "test"])
+    if team := find_team(run, data, seen):
+        data = replace(data, structures=team.structures)
+    only_new = bool(team and team.only_new)
+    data = replace(data, cases=team.cases(data.cases) if team and only_new else _with_splits(planner, data.cases, seen))
+    plan, shapes = _plan(planner, data, team)
     splits = _usable(data.cases, plan)
     if plan.anonymous and not (parent.anonymous or run.is_given("augmentation#patch")):
         run.config["augmentation"]["patch"] = None  # their hypotheses' weights are about the whole image
+    planner.plan_raters(plan, splits["train"])
     planner.plan_training(plan, shapes, splits)
     values = crop_settings(run, plan, splits["train"])
+    if run["finetune"] and plan.structures.keys() == parent.structures.keys():
+        values["train#preprocessing#unlabelled"] = tuple(plan.structures.keys() - _drawn(data).keys())
     sizes = {"in_channels": plan.channels, "structures": len(plan.structures), "raters": len(plan.raters)}
-    if plan.structures != parent.structures:  # how the parent's structures fit together says nothing of these
+    if (
+        plan.structures != parent.structures and not team
+    ):  # how the parent's structures fit together says nothing of these
         for name in (name for name in ("softmax", "nested") if not planner.decided(f"network_def#{name}")):
             run.config["network_def"].pop(name, None)
         if not run.is_given("postprocessing#largest_component"):
             run.config["postprocessing"].pop("largest_component", None)
     fill_in(run, "network_def", sizes | {"anonymous": plan.anonymous})
-    if run.config["network_def"].get("backbone"):
+    if only_new:
+        values |= _plan_new_raters(planner, ensemble["count"] if ensemble else 1)
+        if ensemble:
+            run.config["network_def"] = ensemble | {"member": run.config["network_def"]}
+    elif run.config["network_def"].get("backbone"):
         _plan_backbone(run, plan, splits["train"])
     affines = [case.image.affine for case in splits["train"] + splits["val"]]
-    return TrainingData(plan, [case.case for case in data.cases], splits, values, affines)
+    return TrainingData(plan, [case.case for case in data.cases], splits, values, affines, team)
+
+
+def start_network(run: Run, data: TrainingData) -> None:
+    """Give a filled run's network the weights to start from, and hold what this data cannot teach it."""
+    network, plan, team = run["network"], data.plan, data.team
+    anchor(run, plan, network)
+    if not run["finetune"]:
+        return
+    weights = load_tensors(Path(run["bundle_root"]) / WEIGHTS)
+    members = getattr(network, "members", [network])
+    for number, member in enumerate(members):
+        inherit(member, member_weights(weights, number), run.stored_plan, plan, team.starts if team else {})
+    if team and team.only_new:
+        for member in members:
+            train_only_new(member, len(team.known))
+        return
+    active = {label.rater for case in data.splits["train"] for label in case.labels}
+    absent = [number for number, rater in enumerate(plan.raters) if rater not in active] if team else []
+    if network.has_embeddings:
+        hold_embeddings(network, absent)
+        absent = []
+    unlabelled = [k for k, name in enumerate(plan.structures) if name in run["train#preprocessing"].unlabelled]
+    if (absent or unlabelled) and not network.latent:
+        trainer = run["train#trainer"]
+        trainer.loss_function = KeepingLoss(trainer.loss_function, folded(network), absent, unlabelled)
 
 
 def image_keys(dataset: ExampleCache) -> list[str]:

@@ -39,6 +39,7 @@ def network_data_format(plan: Plan | ClassPlan, network: Any) -> dict[str, Any]:
     shape = ["*"] * plan.spatial_dims
     named = plan.channel_names and all(plan.channel_names) and len(plan.channel_names) == plan.channels
     heads = [f"rater {name}" for name in plan.raters] if network.named else []
+    heads += ["truth"] if network.has_truth else []
     heads = heads or [f"hypothesis {index}" for index in range(network.hypotheses)]
     logits = [f"{structure}, {head}" for structure in plan.structures for head in heads]
     labels = _tensor("image", "labels", 1, shape, ["background", *plan.structures])

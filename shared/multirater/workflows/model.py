@@ -71,6 +71,7 @@ class Model:
         self.plan = resolve(parser, "plan")
         self.preprocessing = resolve(parser, "preprocessing")
         self.inferer = resolve(parser, "inferer")
+        self.draws = parser.get("draws") and resolve(parser, "draws")
         self.postprocessing = resolve(parser, "postprocessing")
         self.device = torch.device(device) if device else default_device()
         self.network = folded(network).to(self.device)
@@ -110,6 +111,8 @@ class Model:
         points: Any = None,
         exact: bool = False,
         assume_hounsfield: bool = False,
+        calibrate: bool = True,
+        raters: Sequence[str] = (),
     ) -> Any:
         """Predict one image, as the bundle's inference command does: a `Result`, or a classifier's `Classification`.
 
@@ -122,12 +125,15 @@ class Model:
             points: nodules in a whole CT, as a file or as ``(count, 3)`` RAS positions in mm.
             exact: sample even where the first draws find certain background.
             assume_hounsfield: do not check that a CT is in Hounsfield units.
+            calibrate: False gives the votes of thresholded draws, as in the paper.
+            raters: names whose masks are wanted, where the bundle has too many to predict them all.
         """
         plan = replace(self.plan, assume_hounsfield=True) if assume_hounsfield else self.plan
         if isinstance(plan, ClassPlan):
             return self._classify(image, plan)
-        draws, seed = self.inferer.draws if draws is None else draws, self.inferer.seed if seed is None else seed
-        inferer = HypothesisInferer(plan, draws, samples, seed=seed, amp=amp, exact=exact)
+        draws, seed = self.draws if draws is None else draws, self.inferer.seed if seed is None else seed
+        calibration = self.inferer.calibration if calibrate else None
+        inferer = HypothesisInferer(plan, draws, samples, 0, seed, amp, exact, calibration, raters)
         if points is None:
             item = prepared(plan, self.read(image))
         else:

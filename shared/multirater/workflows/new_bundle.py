@@ -25,7 +25,18 @@ from .settings import COMMON, referred_to
 COPIED = ("LICENSE", "configs/evaluate.json", "configs/multi_gpu_train.json", "configs/logging.conf", "scripts/*.py")
 SOURCES = ("*.py", "*.html", "*.yaml", "*.md", "py.typed")  # of the package, which an archive holds a copy of
 PREDICTING = ("network_def", "postprocessing")  # what training decides of prediction, beside the plan
-PER_RUN = ("bundle_root", "device", "overwrite", "finetune", "download", "minutes", "folds")
+PER_RUN = (
+    "bundle_root",
+    "device",
+    "overwrite",
+    "finetune",
+    "download",
+    "minutes",
+    "folds",
+    "rater_model",
+    "new_raters_only",
+    "keep_raters",
+)
 DATA_LICENSE = "Before you share this bundle, name its training data here, with its terms and who labelled it.\n"
 
 

@@ -11,13 +11,17 @@ import torch
 from monai.bundle import ConfigParser
 
 from ..data.fingerprints import CaseFingerprint
+from ..errors import InputError
 from ..planning.plan import Plan
-from ..planning.recipe import Choice, Recipe, Shapes
+from ..planning.planner import check_rater_count
+from ..planning.recipe import Choice, Recipe, Shapes, choose_rater_model
 from .run import Run
 
 logger = logging.getLogger(__name__)
 
 PLANNED = "configs/planned.yaml"
+DECODER_SETTINGS = ("network_def#decoders", "network_def#shared_encoder", "loss#shuffle", "loss#mean_map")
+MOST_MASKS = 4
 
 
 @dataclass
@@ -54,6 +58,23 @@ class Planner:
         """Starting weights fix it, and the rules know only OMBA-UNet."""
         return not self.run["finetune"] and self.run.config["network_def"]["_target_"].endswith(".OMBAUNet")
 
+    @property
+    def rater_model(self) -> str:
+        return str(self.run.config["network_def"].get("rater_model", "decoders"))
+
+    def plan_raters(self, plan: Plan, cases: Sequence[CaseFingerprint]) -> None:
+        """Choose the rater head, unless the user has."""
+        run = self.run
+        if run["rater_model"] and not run.config["network_def"]["_target_"].endswith(".OMBAUNet"):
+            raise InputError("--rater_model chooses a head of OMBAUNet, which this network is not. Leave it out.")
+        if run["rater_model"]:
+            self.force(Choice({"network_def#rater_model": run["rater_model"]}, "as asked"))
+        elif self.may_change_network and not any(map(run.is_given, DECODER_SETTINGS)):
+            self.apply(choose_rater_model(plan, cases))
+        check_rater_count(len(plan.raters), self.rater_model)
+        if self.rater_model != "decoders" and not run.is_given("most_masks"):
+            self.force(Choice({"most_masks": MOST_MASKS}, "a step then costs the same for any number of raters"))
+
     def plan_training(self, plan: Plan, shapes: Shapes, splits: Mapping[str, Sequence[CaseFingerprint]]) -> None:
         """Choose the patch, the batch, the network and the augmentation."""
         run = self.run
@@ -71,11 +92,9 @@ class Planner:
         self.apply(recipe.choose_validation_interval(len(splits["val"]), epoch_voxels))
         if self.may_change_network:
             self.apply(recipe.choose_activation())
-        if self.may_change_network and not run.config["network_def"].get("backbone"):
-            if not run.is_given("network_def#decoder_channels"):
-                self.apply(recipe.choose_network(patch))
-            if not run.is_given("network_def#decoders") and not run.is_given("network_def#shared_encoder"):
-                self.apply(recipe.choose_rater_head())
+        definition = run.config["network_def"]
+        if self.may_change_network and not (definition.get("backbone") or run.is_given("network_def#decoder_channels")):
+            self.apply(recipe.choose_network(patch, self.rater_model))
 
     def file(self) -> dict[str, bytes]:
         """The choices as an overlay, to edit and to train with again."""

@@ -1,13 +1,19 @@
 """Predicting masks."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..data.cases import Case
 from ..data.layouts.registry import check_apart, find_cases
 from ..errors import InputError, listed
+from ..inference.assessment import UNCALIBRATED
+from ..inference.case_list import CASE_LIST, case_list, saved_summaries
 from ..io.points import Point, read_points
+from ..system import processes
+from ..system.outputs import written_in
 from .fit import warn_if_unfinished
 from .run import Run, holding
 
@@ -33,6 +39,15 @@ def _marked(cases: Sequence[Case], points: Sequence[Point], path: Path) -> list[
     return [case for case in cases if any(point.case in ("", case.name) for point in points)]
 
 
+def _list_cases(run: Run, summaries: Sequence[Mapping[str, Any]]) -> None:
+    """The list also has the cases that earlier runs predicted into this folder."""
+    output = run.output("case list")
+    is_another_list = output.path / CASE_LIST in written_in(output.path, [output.command], CASE_LIST)
+    replace(output, overwrite=output.overwrite or not is_another_list).publish(case_list(saved_summaries(output.path)))
+    if flagged := sum(bool(summary["review"]) for summary in summaries):
+        logger.warning("%d of %d mask(s) need review: see %s", flagged, len(summaries), output.path / CASE_LIST)
+
+
 def predict_masks(run: Run) -> None:
     """Predict every image of ``dataset_dir`` into ``output_dir``."""
     plan, output = run.plan(), run.path("output_dir")
@@ -49,6 +64,13 @@ def predict_masks(run: Run) -> None:
     unfinished = warn_if_unfinished(Path(run["bundle_root"]))
     run.fill({"plan": plan, "dataset#data": tuple(cases), "points": points, "evaluator#finish#unfinished": unfinished})
     evaluator = run["evaluator"]
+    evaluator.inferer.raters = run.predict_raters
+    if not evaluator.inferer.calibration:
+        logger.warning("%s", UNCALIBRATED)
     with holding(output):
-        evaluator.run()
+        try:
+            evaluator.run()
+        finally:
+            if evaluator.results and not processes.rank():
+                _list_cases(run, [summary for case in evaluator.results for summary in case])
     logger.info("Predicted %d case(s) into %s", len(cases), output)

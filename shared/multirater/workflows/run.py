@@ -14,7 +14,7 @@ from monai.bundle import ConfigParser
 
 from ..data.cases import Case
 from ..data.layouts.datalist import from_lists
-from ..data.settings import DataSettings
+from ..data.settings import DataSettings, texts
 from ..errors import InputError, nearest, one_line, refusing, root_cause
 from ..migration import current_format
 from ..planning.class_plan import ClassPlan
@@ -116,6 +116,7 @@ class Run:
         self.text = {name: str(given[name]) for name in TEXT if given.get(name) not in (None, "")}
         literal = with_literals(given, self.defaults)
         self.priors = read_priors(literal.get("priors"))
+        self.predict_raters = texts(literal.get("predict_raters") or ())
         self.config = literal | {name: self.defaults[name] for name in USER_TEXT if name in self.defaults}
         if not self.is_given("bundle_root"):
             self.config["bundle_root"] = str(root)

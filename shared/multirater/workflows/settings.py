@@ -14,14 +14,26 @@ from ..errors import InputError, nearest
 
 CHOICES = {
     "raters": ("named", "anonymous"),
+    "rater_model": ("decoders", "embedding", "confusion"),
+    "new_raters_only": (True, False),
     "modality": ("ct", "other"),
     "background": ("black", "white"),
     "backend": ("nccl", "gloo"),
 }
-COUNTS = ("epochs", "val_interval", "batch_size", "epoch_size", "epoch_steps", "draws", "samples", "timeout_minutes")
+COUNTS = (
+    "most_masks",
+    "epochs",
+    "val_interval",
+    "batch_size",
+    "epoch_size",
+    "epoch_steps",
+    "draws",
+    "samples",
+    "timeout_minutes",
+)
 LEAST = dict.fromkeys(COUNTS, 1) | dict.fromkeys(("working_size", "field", "region"), 8) | {"folds": 2, "minutes": 0.1}
 BELOW = {"val_fraction": 1, "seed": 2**63, "draws": 10_001, "samples": 10_001, "save_samples": 10_001}
-OPTIONAL_NUMBERS = ("field", "region", "minutes", "folds")
+OPTIONAL_NUMBERS = ("field", "region", "minutes", "folds", "draws", "most_masks")
 FRACTIONS = ("val_fraction", "learning_rate", "minutes")  # a trained bundle may have stored a whole number, such as 0
 TEXT = ("dataset_dir", "output_dir", "split", "points", "backbone")
 USER_TEXT = (
@@ -33,6 +45,7 @@ USER_TEXT = (
     "feature_columns",
     "order",
     "reference",
+    "predict_raters",
 )  # kept out of the config, where $ and @ are code
 COMMON: dict[str, Any] = asdict(DataSettings()) | {"backend": None, "timeout_minutes": 60}  # every run takes these
 
@@ -68,7 +81,7 @@ def with_literals(value: Any, default: Any, name: str = "") -> Any:
 def check_value(name: str, value: Any, default: Any) -> None:
     """Refuse a top-level value of the wrong kind, or out of its range."""
     if name in CHOICES and value not in (None, *CHOICES[name]):
-        raise InputError(f"--{name} is {value!r}. Give {' or '.join(CHOICES[name])}.")
+        raise InputError(f"--{name} is {value!r}. Give {' or '.join(map(str, CHOICES[name]))}.")
     if name == "device":
         try:
             torch.zeros(1, device=value)

@@ -12,10 +12,9 @@ import torch
 
 from ..data.seen_images import SeenImages
 from ..io.weights import WEIGHTS, load_tensors
-from ..networks.ensemble import Ensemble, first_member
+from ..networks.ensemble import Ensemble
 from ..training.classifiers import inherit_classifier
-from ..training.finetuning import inherit
-from . import class_training, mask_training
+from . import class_training, mask_results, mask_training
 from .fit import check_output, fit
 from .folds import CrossValidation
 from .minutes import fit_to_minutes
@@ -41,9 +40,10 @@ def _start_network(run: Run, data: TrainingData, values: Mapping[str, Any]) -> A
     """Fill the run with these items, and give its network the weights to start from."""
     run.fill(values)
     torch.manual_seed(run["seed"])
-    if run["finetune"]:
-        load = inherit_classifier if run.classifies else inherit
-        load(run["network"], first_member(load_tensors(Path(run["bundle_root"]) / WEIGHTS)), run.stored_plan, data.plan)
+    if not run.classifies:
+        mask_training.start_network(run, data)
+    elif run["finetune"]:
+        inherit_classifier(run["network"], load_tensors(Path(run["bundle_root"]) / WEIGHTS), run.stored_plan, data.plan)
     return run["network"]
 
 
@@ -90,5 +90,5 @@ def train(run: Run) -> None:
     if folds:
         _fit_folds(run, contents, values, data, extra)
     else:
-        reports = partial(class_training.reports, run, data) if run.classifies else dict
+        reports = partial(class_training.reports if run.classifies else mask_results.results, run, data)
         fit(run, bundle_files(run, contents) | extra, _content(run, data), trainer.run, reports)

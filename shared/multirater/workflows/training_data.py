@@ -14,6 +14,7 @@ from ..errors import InputError, refusing
 from ..planning.stored import with_overrides
 from ..system.devices import reduced_precision
 from .run import Run
+from .team import Team
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class TrainingData:
         splits: the ``data`` of the datasets for ``train`` and ``val``.
         values: config items for this run alone, which the new bundle does not store.
         geometry: whatever else must be the same for a run to resume.
+        team: for a fine-tuning on masks that keeps its bundle's raters.
     """
 
     plan: Any
@@ -32,6 +34,7 @@ class TrainingData:
     splits: Mapping[str, Any]
     values: Mapping[str, Any] = field(default_factory=dict)
     geometry: Any = None
+    team: Team | None = None
 
 
 def user_plan(run: Run, plan: Any) -> Any:

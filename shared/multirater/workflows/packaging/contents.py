@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import InputError, reading
+from ...inference.calibration import CALIBRATION
 from ...scripts import named_scripts
 from ..new_bundle import COPIED, DATA_LICENSE, SOURCES
 
@@ -14,7 +15,7 @@ CARD = "docs/README.md"
 TERMS = "docs/data_license.txt"
 CONFIGS = ("configs/metadata.json", "configs/inference.json", "configs/logging.conf")
 REQUIRED = ("LICENSE", *CONFIGS, "models/model.pt", CARD, TERMS)
-OPTIONAL = (*COPIED, "configs/train.json", "configs/*.yaml")
+OPTIONAL = (*COPIED, CALIBRATION, "configs/train.json", "configs/*.yaml")
 PACKAGE = Path(__file__).parents[2]
 LARGEST = 25_000_000
 LOCAL_PATH = re.compile(r"""(?:^|(?<=[\s'"=(`]))(?:~?/[\w.-]+/[\w.-]|[A-Za-z]:[\\/]\w|\\\\\w+\\)\S*""")

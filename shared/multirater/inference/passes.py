@@ -1,0 +1,182 @@
+"""Running networks over the windows of a batch: each window is encoded once, and decoded under each draw."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..io.boxes import Box, cut, grown, relative, sizes, whole
+from ..networks.bayesian import hold_draws, noise_size
+from ..system.devices import reduced_precision
+from .regions import uncertain_boxes, windows
+
+FEATURES_AT_ONCE = 2**22  # the draws of one pass take about this many features a layer, and four times as much noise
+LOGITS_AT_ONCE = 2**26
+WORTH_SCREENING = 8  # draws
+MOST_LOGIT = 60.0
+
+
+class Mirrored(nn.Module):
+    """A `Segmenter` that sees images flipped along some spatial axes, and flips its logits back."""
+
+    def __init__(self, network: Any, axes: Sequence[int]) -> None:
+        super().__init__()
+        self.network = network
+        self.axes = list(axes)
+        self.pad, self.latent, self.named = network.pad, network.latent, network.named
+        self.hypotheses = network.hypotheses
+
+    def encode(self, image: Tensor) -> list[Tensor]:
+        return self.network.encode(image.flip([axis + 2 for axis in self.axes]))
+
+    def decode_within(self, features: list[Tensor], box: Box) -> Tensor:
+        sides = list(box)
+        for axis in self.axes:
+            size = features[0].shape[axis + 2]
+            sides[axis] = slice(size - box[axis].stop, size - box[axis].start)
+        return self.network.decode_within(features, tuple(sides)).flip([axis + 4 for axis in self.axes])
+
+
+class Passes:
+    """The passes of some members over ``(batch, channels, *working)`` inputs. They share the draws equally.
+
+    Every window meets the same draws, so the maps show no seams.
+
+    Attributes:
+        tiles: each window with its core.
+        draws: of each member. A network with nothing random makes one.
+    """
+
+    def __init__(
+        self, inputs: Tensor, members: Sequence[Any], structures: int, draws: int, seed: int = 0, amp: bool = True
+    ) -> None:
+        self.inputs = inputs
+        self.members = members
+        self.structures = structures
+        self.draws = math.ceil(draws / len(members)) if noise_size(members[0]) else 1
+        self.seed = seed
+        self.amp = amp
+        self.tiles = windows(inputs.shape[2:], max(members[0].divisors))
+        self.latest: dict[int, list[list[Tensor]]] = {}
+
+    def _encode(self, member: Any, tile: int) -> list[Tensor]:
+        with reduced_precision(self.inputs.device, self.amp):
+            return member.encode(member.pad(cut(self.inputs, self.tiles[tile][0])))
+
+    def encoded(self, tile: int) -> list[list[Tensor]]:
+        """Each member's features of a window. Those of the latest window are kept."""
+        if tile not in self.latest:
+            self.latest.clear()
+            self.latest[tile] = [self._encode(member, tile) for member in self.members]
+        return self.latest[tile]
+
+    def weights(self) -> np.ndarray | None:
+        """By image and structure, the weights of anonymous hypotheses; None if they are equal.
+
+        An image has "nothing here" only as far as every window has.
+        """
+        weights: list[Any] = []
+        for tile in range(len(self.tiles)):
+            features = self.encoded(tile)
+            with reduced_precision(self.inputs.device, self.amp):
+                weights.append([member.weigh(each) for member, each in zip(self.members, features, strict=True)])
+            if weights[-1][0] is None:
+                return None
+        table = torch.stack(list(map(torch.stack, weights))).flatten(2, 3).cpu().double().numpy()
+        nothing = table[..., -1:].min(axis=0)
+        shares = table[..., :-1].sum(axis=0)
+        shares *= (1 - nothing) / shares.sum(axis=-1, keepdims=True).clip(1e-30)
+        return np.hstack([*shares, nothing.sum(axis=0)])
+
+    def logits(self, network: Any, features: list[Tensor], box: Box, draws: range) -> Iterator[tuple[int, Tensor]]:
+        """Batches of ``(draws, images * structures, hypotheses, *box)`` logits, each with its first draw's number."""
+        batch, width = features[0].shape[1], features[0].shape[-1]
+        work = features[0].numel() if network.latent else batch * width * math.prod(side + 4 for side in sizes(box))
+        per_pass = max(FEATURES_AT_ONCE // max(work, noise_size(network) // 4), 1)
+        each = batch * self.structures * network.hypotheses * math.prod(sizes(box))
+        for numbers in np.array_split(draws, min(math.ceil(len(draws) * each / LOGITS_AT_ONCE), len(draws))):
+            logits = None
+            for held in np.array_split(numbers, math.ceil(len(numbers) / per_pass)):
+                with reduced_precision(features[0].device, self.amp), hold_draws(network, held.tolist(), self.seed):
+                    decoded = network.decode_within(features, box)
+                logits = decoded.new_empty(len(numbers), *decoded.shape[1:]) if logits is None else logits
+                logits[held[0] - numbers[0] :][: len(held)] = decoded
+            assert logits is not None
+            yield int(numbers[0]), logits.flatten(1, 2)
+
+    def _probe(self, member: Any, features: list[Tensor], box: Box) -> Tensor:
+        return torch.cat([logits for _, logits in self.logits(member, features, box, range(2))])
+
+    def boxes(self, tile: int, exact: bool) -> list[Box]:
+        """The parts of a window's core in which all draws are worth making."""
+        window, core = self.tiles[tile]
+        if exact or self.members[0].latent or self.draws < WORTH_SCREENING:
+            return [relative(core, window)]
+        pairs = zip(self.members, self.encoded(tile), strict=True)
+        probes = (self._probe(member, features, whole(sizes(window))).flatten(1, 2) for member, features in pairs)
+        return uncertain_boxes(probes, relative(core, window))
+
+    def _probability_sums(self, member: Any, features: list[Tensor], box: Box, exact: bool) -> Tensor:
+        """Over the draws, for and against. Only the first two are made in certain background."""
+        if exact or self.draws < WORTH_SCREENING:
+            batches = self.logits(member, features, box, range(self.draws))
+            return sum(_for_and_against(logits) for _, logits in batches)  # type: ignore[return-value]
+        probe = self._probe(member, features, box)
+        sums = _for_and_against(probe) * (self.draws / 2)
+        for inner in uncertain_boxes([probe.flatten(1, 2)], whole(sizes(box))):
+            placed = tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(inner, box, strict=True))
+            cut(sums, inner).mul_(2 / self.draws)
+            for _, logits in self.logits(member, features, placed, range(2, self.draws)):
+                cut(sums, inner).add_(_for_and_against(logits))
+        return sums
+
+    def mean_logits(self, tile: int, exact: bool = False) -> tuple[Tensor, Tensor]:
+        """The logits of the mean probabilities in a window's core and a voxel more, and the first member's features.
+
+        Returns:
+            ``(images * structures, hypotheses, *box)`` logits, and `_feature_sums`.
+        """
+        window, core = self.tiles[tile]
+        box = grown(relative(core, window), 0, 1, sizes(window))
+        first = self.latest[tile][0] if tile in self.latest else self._encode(self.members[0], tile)
+        sums = self._probability_sums(self.members[0], first, box, exact)
+        features = _feature_sums(first, box, (sums[0] > sums[1]).flatten(0, 1).unflatten(0, (len(self.inputs), -1)))
+        del first
+        for member in self.members[1:]:
+            more = self._probability_sums(member, self._encode(member, tile), box, exact)
+            sums = sums.add_(more) if member.named else torch.cat([sums, more], dim=2)
+        logs = sums.log_()
+        return (logs[0] - logs[1]).clamp_(-MOST_LOGIT, MOST_LOGIT), features
+
+
+def _for_and_against(logits: Tensor) -> Tensor:
+    """The sums over draws of a probability and of its complement, each of which is exact where it is small."""
+    sums = logits.new_zeros((2, *logits.shape[1:]), dtype=torch.float32)
+    for draw in logits:
+        sums[0] += draw.float().sigmoid_()
+        sums[1] += draw.neg().float().sigmoid_()
+    return sums
+
+
+def _feature_sums(features: list[Tensor], box: Box, masks: Tensor) -> Tensor:
+    """``(images, 2, 1 + channels)``: the voxels and the encoder's summed features in any mask, and in the whole box."""
+    shape = features[0].shape[2:-1]
+    regions = masks.new_zeros((len(masks), 2, *shape), dtype=torch.float32)
+    cut(regions[:, 0], box).copy_(masks.any(dim=1))
+    cut(regions[:, 1], box).fill_(1)
+    sums = [regions.flatten(2).sum(dim=2, keepdim=True)]
+    for level in (level for level in features[len(features) // 2 :] if level.dim() == features[0].dim()):
+        regions = F.interpolate(regions, level.shape[2:-1], mode="area")
+        pooled = regions.flatten(2).to(level.dtype) @ level[0].flatten(1, -2)
+        sums.append(pooled.float() * (math.prod(shape) / math.prod(level.shape[2:-1])))
+    return torch.cat(sums, dim=2)
+
+
+def mean_features(sums: Tensor) -> np.ndarray:
+    """``(images, channels)`` from `_feature_sums` over all windows: in the masks or, if they are empty, everywhere."""
+    chosen = torch.where(sums[:, 0, :1] > 0, sums[:, 0], sums[:, 1])
+    return (chosen[:, 1:] / chosen[:, :1]).cpu().numpy()
