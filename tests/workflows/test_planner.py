@@ -78,9 +78,9 @@ def test_thick_slices_are_pooled_late_and_a_small_volume_is_one_patch(plan_for):
 def test_label_values_decide_the_activation_and_raters_the_head(plan_for):
     mask = box((32, 32), (4, 20), (4, 20)) + box((32, 32), (8, 12), (8, 12))
     network = plan_for([mask] * 2)[0]["network_def"]
-    assert (network["softmax"], network["nested"], network["shared_decoder"]) == (True, [], False)
+    assert (network["softmax"], network["nested"], network["rater_model"]) == (True, [], "decoders")
     network = plan_for([mask] * 5, structures={"organ": [1, 2], "lesion": [2]})[0]["network_def"]
-    assert (network["softmax"], network["nested"], network["shared_decoder"]) == (False, [[1, 0]], True)
+    assert (network["softmax"], network["nested"], network["rater_model"]) == (False, [[1, 0]], "embedding")
 
 
 def test_a_given_value_wins_even_if_it_is_the_bundles_own(plan_for):

@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from itertools import chain, islice, repeat
 from typing import Any
 
@@ -13,6 +13,7 @@ from ..errors import InputError
 from ..planning.recipe import Choice, scaled_widths
 from ..system import processes
 from ..system.files import json_bytes
+from .calibrate import MOST_DESCRIBED, MOST_HELD_OUT
 from .fit import is_unfinished
 from .planning import Planner
 from .run import Run
@@ -24,6 +25,7 @@ WORTH_WIDENING = 12_000  # steps
 EPOCHS = 20
 WARM_UPS = 3
 TIMED_SHARE = 0.015  # of the time, for timing steps
+SLOWING = 1.06  # long runs were up to an eighth slower than their first steps
 OVERHEAD = 6.0  # seconds, to start the process and to write the bundle
 
 
@@ -78,6 +80,14 @@ def _stored(run: Run) -> dict[str, Any] | None:
     )
 
 
+def _predictions_afterwards(run: Run, cases: int, validation: Sized, members: int) -> int:
+    """In units of a validation case: to calibrate, and to score the folds."""
+    dims = run["plan"].spatial_dims
+    held_out = min(cases if members > 1 else len(validation), MOST_HELD_OUT[dims])
+    calibrating = 2 * held_out + min(cases, MOST_DESCRIBED[dims]) if held_out and run["calibrate"] else 0
+    return calibrating + (3 * cases if members > 1 else 0)
+
+
 def fit_to_minutes(planner: Planner, values: Mapping[str, Any], members: int) -> dict[str, bytes]:
     """Plan the epochs, and perhaps wider layers, so that the command ends on time. Returns the measurements' file.
 
@@ -98,8 +108,8 @@ def fit_to_minutes(planner: Planner, values: Mapping[str, Any], members: int) ->
     run.fill(values)
     cases, batch = len(values["train#dataset"]), run["batch_size"] * processes.count()
     validations = EPOCHS / run["val_interval"] * len(values["validate#dataset"])
-    afterwards = cases if run.classifies else 4 * cases if members > 1 else 0
-    steps = max((timing["left"] - timing["case"] * (validations + afterwards)) / timing["step"] / members, 1)
+    afterwards = cases if run.classifies else _predictions_afterwards(run, cases, values["validate#dataset"], members)
+    steps = max((timing["left"] - timing["case"] * (validations + afterwards)) / (SLOWING * timing["step"]) / members, 1)
     epochs = int(min(max(steps // math.ceil(cases / batch), 1), EPOCHS))
     per_epoch = math.ceil(steps / epochs)
     reason = f"{run['minutes']:g} minutes allow {steps:,.0f} steps of {timing['step'] * 1000:.0f} ms"
