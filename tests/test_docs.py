@@ -26,7 +26,7 @@ def test_the_readmes_commands_run(tmp_path):
         brief = ["--epochs", "1", "--epoch_size", "8"] * command.endswith("--output_dir MINE")
         subprocess.run([*shlex.split(command), *brief], cwd=tmp_path, env=environment, check=True)
     assert read(tmp_path / "AUDIT/audit.json")["cases"] == 5
-    assert read(tmp_path / "OUT/case0/summary.json")["draws"] == 50
+    assert read(tmp_path / "OUT/case0/summary.json")["calibrated"]
     assert read(tmp_path / "SCORES/metrics.json")["split"] == "val"
 
 

@@ -45,7 +45,7 @@ def test_streamed_statistics_equal_those_of_every_draw_interpolated_whole(seed, 
 @pytest.mark.parametrize("dims", [2, 3])
 @pytest.mark.parametrize("features_at_once", [1, 2**23])
 def test_the_inferer_equals_a_loop_over_draws_and_encodes_once(monkeypatch, dims, features_at_once):
-    monkeypatch.setattr(inferer, "FEATURES_AT_ONCE", features_at_once)
+    monkeypatch.setattr("multirater.inference.passes.FEATURES_AT_ONCE", features_at_once)
     network, image = OMBAUNet(dims, 1, 2, 3, channels=(4, 4)), torch.randn(1, 1, *(9, 7, 5)[:dims])
     for branch in network.branches:
         branch.head.bias.data.zero_()

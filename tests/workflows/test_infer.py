@@ -11,7 +11,7 @@ from monai.transforms import LoadImage
 from scipy.spatial.transform import Rotation
 
 import multirater
-from files import case_folders, contents, evaluate, infer, read, save
+from files import case_folders, contents, evaluate, infer, read, rows, save
 from multirater import metrics
 from multirater.errors import InputError
 
@@ -61,7 +61,9 @@ def test_a_damaged_file_is_named_and_the_rest_are_finished(trained, tmp_path):
     (data / "case0/image.nii.gz").write_bytes(b"\x1f\x8b")
     with pytest.raises(SystemExit, match=r"1 of 3 cases.*case0/image.nii.gz"):
         infer(trained, data, tmp_path / "out")
-    assert contents(tmp_path / "out") == {k: v for k, v in contents(whole).items() if k.parts[0] != "case0"}
+    assert all(contents(tmp_path / "out" / case) == contents(whole / case) for case in ("case1", "case2"))
+    assert {row["case"] for row in rows(tmp_path / "out/cases.csv")} == {"case1", "case2"}
+    assert not (tmp_path / "out/case0").exists()
 
 
 def test_earlier_results_are_replaced_only_when_asked(trained, phantoms, tmp_path):

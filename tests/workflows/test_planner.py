@@ -144,7 +144,7 @@ def test_folds_keep_patients_whole_resume_and_predict_with_every_member(raters, 
     for member, logit in zip(model.network.members, (50, 50, -50), strict=True):
         for branch in member.branches:
             branch.head.bias.fill_(logit)
-    prediction = model.predict(data / "case0/image.nii.gz", draws=6)["foreground"]
+    prediction = model.predict(data / "case0/image.nii.gz", draws=6, calibrate=False)["foreground"]
     share = 2 / 3 if raters == "named" else prediction.weights[: 2 * model.network.each].sum()
     assert prediction.probability == pytest.approx(share, abs=1e-5)
 

@@ -173,7 +173,7 @@ def test_a_setting_can_be_turned_off_from_the_command_line(data, tmp_path, monke
 def test_finetuning_matches_heads_by_name(trained, data, tmp_path):
     for case in data.iterdir():
         (case / "dilated.nii.gz").rename(case / "zed.nii.gz")
-    tuned = train(data, tmp_path / "tuned", bundle=trained, finetune=True, learning_rate=0.0)
+    tuned = train(data, tmp_path / "tuned", bundle=trained, finetune=True, learning_rate=0.0, keep_raters=False)
     before, after = (multirater.load(bundle).network.branches for bundle in (trained, tuned))
     for old, new in [(1, 0), (2, 1), (0, 2)]:
         assert torch.equal(before[old].head.weight, after[new].head.weight)
@@ -261,9 +261,11 @@ def test_the_last_epoch_is_validated_whatever_the_interval(data, tmp_path, caplo
     ]
 
 
-@pytest.mark.parametrize(("cases", "message"), [(1, "300 raters.* 256"), (300, "--raters anonymous")])
-def test_too_many_raters_are_refused_before_any_file_is_read(tmp_path, cases, message):
-    lines = [f"{k % cases},{k % cases}.png,rater{k},{k}_mask.png" for k in range(300)]
+@pytest.mark.parametrize(
+    ("raters", "head", "message"), [(300, "decoders", "300 raters.* 256"), (10_001, None, "10,000.*--raters anonymous")]
+)
+def test_too_many_raters_are_refused_before_any_file_is_read(tmp_path, raters, head, message):
+    lines = [f"{k % 9},{k % 9}.png,rater{k},{k}_mask.png" for k in range(raters)]
     (tmp_path / "list.csv").write_text("\n".join(["case,image,rater,mask", *lines]))
     with pytest.raises(SystemExit, match=message):
-        train(tmp_path / "list.csv", tmp_path / "mine", val_fraction=0)
+        train(tmp_path / "list.csv", tmp_path / "mine", val_fraction=0, rater_model=head)

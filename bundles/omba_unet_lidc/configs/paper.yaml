@@ -4,6 +4,7 @@ network_def#skip_channels: null
 network_def#decoder_channels: [64, 64, 128, 256]
 network_def#decoder_convs: 2
 network_def#linear_upsampling: true
+calibrate: false
 epochs: 200
 epoch_size: 1
 batch_size: 4
