@@ -35,6 +35,8 @@ def areas(root, **settings):
         ("{rater}/{case}/liver.nii", "liver"),
         ("{rater}/{case}/mask.nii", "foreground"),
         ("labels/{rater}/{case}/export/segmentations/{case}_liver.nii", "liver"),
+        ("study/{rater}/{case}/seg/liver.nii", "liver"),
+        ("{case}_{rater}.nii", "foreground"),
         ("labelsTr_{rater}/{case}.nii", "foreground"),
     ],
 )
@@ -47,6 +49,20 @@ def test_names_outweigh_cases_that_look_alike(tmp_path):
         for size, rater in enumerate(("ann", "bob"), start=5):
             save(tmp_path / rater / f"{case}.nii", square(0, size))
     assert areas_in(tmp_path, "02") == {"foreground": {"ann": 25, "bob": 36}}
+
+
+def test_a_rater_who_drew_elsewhere_does_not_swap_raters_and_cases(tmp_path):
+    for shift, case in enumerate(("a1", "a2", "a3")):
+        for rater, start in {"ann": 1, "bob": 8, "cy": 1}.items():
+            save(tmp_path / rater / case / "liver.nii", np.roll(square(start, start + 6), shift, axis=0))
+    assert list(masks_in(tmp_path)) == ["a1", "a2", "a3"]
+
+
+@pytest.mark.parametrize("form", ["{case}/{rater}/", "{rater}/{case}/", "{rater}/{case}/liver/"])
+def test_a_folder_of_slices_is_one_mask(tmp_path, form):
+    for index in range(2):
+        write(tmp_path, f"{form}slice-{index}.png")
+    assert list(areas_in(tmp_path, "c2").values()) == [{"ann": 50, "bob": 72}]
 
 
 def test_a_close_call_is_refused_and_the_layout_settles_it(tmp_path):

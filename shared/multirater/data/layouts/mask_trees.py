@@ -5,10 +5,12 @@ of one case overlap. A close call is refused.
 """
 
 import logging
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -26,12 +28,19 @@ from .rater_folders import GENERIC, is_label_map, rater_of
 
 logger = logging.getLogger(__name__)
 
-RATER_WORDS = re.compile(
-    r"\b(?:rater|reader|obs|observer|annotator|expert|person|doctor|dr|resident|student|user|worker|manual|gold"
-    r"|reference|consensus|\w+ologist|radiographer|physician)s?\b"
+Item = TypeVar("Item")
+
+RATER_WORDS = (
+    r"rater|reader|obs|observer|annotator|expert|person|doctor|dr|resident|student|user|worker|manual|gold|reference"
+    r"|consensus|\w+ologist|radiographer|physician"
 )
-CASE_WORDS = re.compile(r"\b(?:case|patient|pat|pt|subject|subj|sub|participant|visit|ses|scan|image|img)\b")
-SAMPLED = 4  # pairs of masks
+NAME_EVIDENCE = {  # for a case and against a rater, on the scale of Dice. The first that a name's words match counts
+    re.compile(rf"\b(?:{RATER_WORDS})s?\b|^r \d\d?$"): -1.5,
+    re.compile(r"\b(?:case|patient|pat|pt|subject|subj|sub|participant|visit|ses|scan|image|img)\b"): 1.5,
+    re.compile(r"^[cp] \d+$"): 0.6,
+    re.compile(r"\d"): 0.4,
+}
+SAMPLED = 5  # files, or pairs of masks
 UNKNOWN = 0.15  # the likeness of a layout in which no case has two raters
 ALIKE = 0.3
 MARGIN = 0.1
@@ -58,8 +67,8 @@ def _masks_and_scans(folders: Sequence[Folder]) -> tuple[list[Entry], list[Entry
     return masks, scans
 
 
-def _spread(items: Sequence, count: int = SAMPLED) -> Sequence:
-    return items[:: -(-len(items) // count) or 1]
+def _spread(items: Sequence[Item]) -> Sequence[Item]:
+    return items[:: math.ceil(len(items) / SAMPLED) or 1]
 
 
 def _case_folders(folders: Sequence[Folder], is_case: Callable[[Folder], object]) -> list[Case]:
@@ -69,6 +78,18 @@ def _case_folders(folders: Sequence[Folder], is_case: Callable[[Folder], object]
         if not any(folder.parts[:depth] in chosen for depth in range(len(folder.parts))):
             chosen[folder.parts] = folder
     return [case_folders.case_in(folder) for folder in chosen.values() or [each for each in folders[:1] if each.files]]
+
+
+def _flat_files(folders: Sequence[Folder]) -> list[Case]:
+    """``<case>_<rater>`` files in one folder, if cases and raters both recur."""
+    annotations = defaultdict(list)
+    for stem, path in folders[0].files:
+        name, _, rater = stem.rpartition("_")
+        annotations[name].append(Annotation(rater, path))
+    raters = {annotation.rater for votes in annotations.values() for annotation in votes}
+    if "" in annotations or not 1 < len(raters) < len(folders[0].files):
+        return []
+    return [Case(name, {}, tuple(votes), patient_in(name)) for name, votes in annotations.items()]
 
 
 def _rater_folders(folders: Sequence[Folder]) -> list[Case]:
@@ -112,24 +133,22 @@ def _dice(first: Annotation, second: Annotation) -> float | None:
 
 
 def likeness(cases: Sequence[Case]) -> float:
-    """The mean Dice of a few pairs of raters."""
+    """The mean Dice of the better half of a few pairs of raters, since one rater may be careless."""
     peers = defaultdict(list)
     for case in cases:
         for annotation in case.annotations:
             peers[case.name, annotation.structure].append(annotation)
-    pairs = [(each[index - 1], each[index]) for each in peers.values() for index in range(1, len(each))]
-    scores = [score for first, second in _spread(pairs) if (score := _dice(first, second)) is not None]
-    return float(np.mean(scores)) if scores else UNKNOWN
+    groups = [each for each in peers.values() if len(each) > 1]
+    sampled = list(_spread(groups)) * SAMPLED
+    turns = [(each[turn % len(each)], each[(turn + 1) % len(each)]) for turn, each in enumerate(sampled[:SAMPLED])]
+    scores = sorted(score for first, second in set(turns) if (score := _dice(first, second)) is not None)
+    return float(np.mean(scores[len(scores) // 2 :])) if scores else UNKNOWN
 
 
-def _case_like(names: Iterable[str | None], numbered: float = 0.25) -> float:
-    """Above 0 for names such as cases have, and below for raters'."""
-    texts = [" ".join(words_of(name)) for name in set(names) if name]
-    scores = [
-        -1.5 if RATER_WORDS.search(text) else 1.5 if CASE_WORDS.search(text) else numbered * any(map(str.isdigit, text))
-        for text in texts
-    ]
-    return float(np.mean(scores or [0]))
+def _evidence(names: Iterable[str | None]) -> np.ndarray:
+    """For each name: above 0 if it is like a case's, and below if like a rater's."""
+    texts = [" ".join(words_of(name or "")) for name in set(names)]
+    return np.array([next((x for words, x in NAME_EVIDENCE.items() if words.search(text)), 0) for text in texts])
 
 
 def _naming(cases: Sequence[Case], masks: Sequence[Entry]) -> float:
@@ -138,8 +157,10 @@ def _naming(cases: Sequence[Case], masks: Sequence[Entry]) -> float:
     placed = set(votes.values())
     lost = np.mean([path not in placed and path.parent not in placed for _, path in masks])
     names, raters, structures = zip(*votes, strict=True)
-    roles = _case_like(name.rpartition("/")[2] for name in names) - _case_like(raters)
-    return roles - abs(_case_like(structures, numbered=0)) - 3 * float(lost)
+    names = tuple(name.rpartition("/")[2] for name in names)
+    generic = np.mean([not without_words(name, GENERIC) for name in names])
+    misplaced = np.mean(np.abs(_evidence(structures)) > 1)  # a structure may have digits, as T1 has
+    return float(_evidence(names).mean() - _evidence(raters).mean() - 1.5 * (generic + misplaced) - 3 * lost)
 
 
 def _best(readings: Sequence[tuple[str, list[Case]]], masks: Sequence[Entry], root: Path) -> tuple[str, list[Case]]:
@@ -179,6 +200,7 @@ def find(folders: Sequence[Folder], layout: str | None = None) -> list[Case]:
         ("rater_cases", lambda: rater_cases.find(folders, masks, scans)),
         ("case_folders", lambda: _case_folders(folders, lambda folder: folder.files)),
         ("case_folders", lambda: _case_folders(folders, lambda folder: folder.parts in filled)),
+        ("case_folders", lambda: _flat_files(folders)),
         ("rater_folders", lambda: _rater_folders(folders)),
     ]
     readers = [(name, read) for name, read in readers[: 1 if scans else None] if layout in (None, name)]

@@ -10,6 +10,7 @@ from ...errors import InputError
 from ..cases import Annotation, Case
 from ..channels import by_channel
 from ..splits import split_named, split_of
+from .case_folders import is_volume
 from .folders import Folder, patient_in, without_words
 from .pairing import pair
 from .rater_folders import GENERIC
@@ -63,9 +64,16 @@ def _images(scans: Sequence[Entry], names: Sequence[str]) -> dict[tuple[str | No
 
 def find(folders: Sequence[Folder], masks: Sequence[Entry], scans: Sequence[Entry] = ()) -> list[Case]:
     """The cases that some masks make. Folders between a case and its masks name it only where masks would clash."""
+    volumes = {folder.path: folder.parts for folder in folders if folder.parts and is_volume(folder)}
+    entries = {path: parts for parts, path in masks if path.parent not in volumes}
+    entries |= {path.parent: volumes[path.parent] for _, path in masks if path.parent in volumes}
+    has_one_top = len({parts[0] for parts in entries.values()}) == 1
     placed = []
-    for parts, path in masks:
+    for path, parts in entries.items():
+        parts = (*parts, "mask") if path in volumes and sum(not split_named(part) for part in parts) == 2 else parts
         names = [part for part in parts[:-1] if not split_named(part)]
+        if has_one_top and names[:1] == [parts[0]] and sum(not _is_generic(name) for name in names) > 2:
+            names.pop(0)
         while len(names) > 2 and _is_generic(names[0]):
             names.pop(0)
         if len(names) >= 2:
