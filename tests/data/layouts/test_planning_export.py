@@ -68,6 +68,17 @@ def test_a_seg_beside_a_structure_set_with_another_name_for_the_structure(tmp_pa
     assert areas_in(tmp_path, structures={"GTV": ["GTV", "GTVp"]}) == BOTH
 
 
+@pytest.mark.parametrize("name", ["{rater}/{structure}.dcm", "{structure}_{rater}.dcm"])
+def test_an_observer_may_have_a_file_per_structure(tmp_path, name):
+    files = [
+        (name.format(rater=rater, structure=structure), {structure: box(size)}, {})
+        for rater, size in (("ann", 5), ("bob", 6))
+        for structure in ("GTV", "CTV")
+    ]
+    export(tmp_path, files)
+    assert areas_in(tmp_path) == BOTH | {"CTV": BOTH["GTV"]}
+
+
 def test_observers_in_one_structure_set(tmp_path):
     contours = {"GTV_ann": box(5), "GTV-bob": box(6), "CTV_ann": box(8), "Lung_L": box(3), "Lung_R": box(3, 9)}
     export(tmp_path, [("RS.dcm", contours, {})])

@@ -15,20 +15,17 @@ STRUCTURE = "nodule"
 def find_slices(folder: Folder) -> list[Case]:
     """``<patient>/<nodule>/images/slice-N`` and ``mask-K/slice-N``. A case is a slice or, in 3D, the nodule."""
     slices = folder.sub("images").files if "images" in folder.folders else []
-    images = {stem: {UNNAMED: path} for stem, path in slices}
+    images = [(stem, {UNNAMED: path}) for stem, path in slices]
     raters = list(filter(MASKS.fullmatch, folder.folders))
     if folder.masks_alone and not images:
-        images = {stem: {} for rater in raters for stem, _ in folder.sub(rater).files}
-    if not images or not all(map(SLICE.fullmatch, images)):
+        images = [(stem, {}) for stem in {stem for rater in raters for stem, _ in folder.sub(rater).files}]
+    if not images or not all(SLICE.fullmatch(stem) for stem, _ in images):
         return []
     patient = folder.path.parent.name
     if folder.spatial_dims == 3:
         stacks = tuple(Annotation(rater, folder.path / rater, STRUCTURE) for rater in raters)
-        return [
-            Case(
-                folder.name(), {UNNAMED: folder.path / "images"} if slices else {}, stacks, patient, folder.split, True
-            )
-        ]
+        volume = {UNNAMED: folder.path / "images"} if slices else {}
+        return [Case(folder.name(), volume, stacks, patient, folder.split, True)]
     masks, unread = defaultdict(list), defaultdict(list)
     split = folder.split
     for rater in raters:
@@ -39,7 +36,7 @@ def find_slices(folder: Folder) -> list[Case]:
             unread[path.stem].append(path)
     return [
         Case(folder.name(stem), image, tuple(masks[stem]), patient, split, True, skipped=tuple(unread[stem]))
-        for stem, image in [(stem, {UNNAMED: path}) for stem, path in slices] or images.items()
+        for stem, image in images
     ]
 
 

@@ -31,6 +31,7 @@ class Delineation:
 
     Attributes:
         series: the UIDs of those that it refers to.
+        structure: the name of its segment, if it has only one.
         names: what the file's name, its header and its folders say, any of which may be the rater.
     """
 
@@ -39,6 +40,7 @@ class Delineation:
     patient: str
     frame: str
     series: frozenset[str]
+    structure: str
     names: dict[str, str]
 
 
@@ -60,13 +62,15 @@ def _first(items: Sequence[Dataset], *keywords: str) -> str:
 def _delineation(header: Dataset, folder: Folder) -> Delineation:
     path = Path(header.filename)
     patient = str(header.get("PatientID") or "")
-    frame = _first([*header.get("StructureSetROISequence", ())], "ReferencedFrameOfReferenceUID")
     frames = header.get("ReferencedFrameOfReferenceSequence") or ()
     studies = [study for each in frames for study in each.get("RTReferencedStudySequence") or ()]
     series = [each for study in studies for each in study.get("RTReferencedSeriesSequence") or ()]
     series += header.get("ReferencedSeriesSequence") or ()
+    segments = [*header.get("StructureSetROISequence", ()), *header.get("SegmentSequence", ())]
+    structure = _first(segments, "ROIName", "SegmentLabel") if len(segments) == 1 else ""
+    frame = _first([*segments, header], "ReferencedFrameOfReferenceUID", "FrameOfReferenceUID")
     stem = image_stem(path.name)
-    in_name = without_words(stem, re.escape(patient), FILE_WORDS)
+    in_name = without_words(stem, re.escape(patient), re.escape(structure), FILE_WORDS)
     has_letters = re.search(r"[^\W\d_]", in_name)
     names = {
         "file": in_name if has_letters else "",
@@ -78,7 +82,7 @@ def _delineation(header: Dataset, folder: Folder) -> Delineation:
         "stem": without_words(stem, re.escape(patient)),
     }
     uids = frozenset(_first([each], "SeriesInstanceUID") for each in series)
-    return Delineation(path, folder, patient, frame or _first([header], "FrameOfReferenceUID"), uids, names)
+    return Delineation(path, folder, patient, frame, uids, structure, names)
 
 
 def _drawn_on(file: Delineation, candidates: Sequence[Scan]) -> Scan:
@@ -121,16 +125,31 @@ def _without_series(files: Sequence[Delineation], root: Folder) -> list[Scan]:
     return [Scan(name, group[0].folder, None, group) for name, group in zip(names, groups.values(), strict=True)]
 
 
+def _tells_apart(source: str, files: Sequence[Delineation]) -> bool:
+    """Whether each of a case's files has another name, or several raters have a file for each structure."""
+    names = [file.names.get(source) for file in files]
+    is_by_structure = len(set(names)) > 1 and all(file.structure for file in files)
+    keys = {(name, file.structure if is_by_structure else "") for name, file in zip(names, files, strict=True)}
+    return all(names) and len(keys) == len(files)
+
+
+def _annotations(files: Sequence[Delineation], source: str | None) -> tuple[Annotation, ...]:
+    raters = [file.names[source] if source else f"rater{number}" for number, file in enumerate(files, start=1)]
+    return tuple(
+        Annotation(rater, file.path, file.structure if raters.count(rater) > 1 else None)
+        for rater, file in zip(raters, files, strict=True)
+    )
+
+
 def _rater_source(scans: Sequence[Scan]) -> str | None:
     """The first of `Delineation.names` that tells each case's files apart, with names that recur between cases."""
     files = [file for scan in scans for file in scan.delineations]
     drawn = [scan.delineations for scan in scans if scan.delineations]
-    telling = [
-        source
-        for source in files[0].names
-        if all(len({file.names.get(source) or "" for file in each} - {""}) == len(each) for each in drawn)
+    telling = [source for source in files[0].names if all(_tells_apart(source, each) for each in drawn)]
+    by_case = {key: [{file.names[key] for file in each} for each in drawn] for key in telling}
+    recurring = [
+        key for key, sets in by_case.items() if len(sets) == 1 or len(set().union(*sets)) < sum(map(len, sets))
     ]
-    recurring = [key for key in telling if len(drawn) == 1 or len({file.names[key] for file in files}) < len(files)]
     return next(iter(recurring), "person" if "person" in telling else None)
 
 
@@ -173,10 +192,7 @@ def find(root: Folder) -> list[Case]:
     anonymous = not source and any(len(scan.delineations) > 1 for scan in scans)
     cases = []
     for scan in scans:
-        annotations = tuple(
-            Annotation(file.names[source] if source else f"rater{number}", file.path)
-            for number, file in enumerate(scan.delineations, start=1)
-        )
+        annotations = _annotations(scan.delineations, source)
         images = {} if scan.header is None else {UNNAMED: Path(scan.header.filename)}
         skipped = tuple(path for file in scan.delineations for path in unread.pop(file.folder.path, ()))
         cases.append(Case(scan.name, images, annotations, "", scan.folder.split, anonymous, skipped=skipped))

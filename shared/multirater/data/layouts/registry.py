@@ -46,8 +46,6 @@ FORCED_LAYOUTS: dict[str, Callable[[Folder], list[Case]]] = FOLDER_LAYOUTS | {
     **dict.fromkeys(["planning_export", "rater_cases", "images"], lambda folder: []),
 }
 """What ``--layout`` chooses from. A file that the layout does not take is an image with no mask."""
-
-
 NAMED_FOLDERS = ("label_studies", "nnunet", "lidc_slices", "lidc_crops")  # their folders' names tell, without images
 
 
