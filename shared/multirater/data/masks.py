@@ -44,11 +44,9 @@ class LabelMap:
     @classmethod
     def from_voxels(cls, annotation: Annotation, voxels: np.ndarray) -> LabelMap:
         """From ``(x, y, z)`` whole numbers on the image's grid."""
-        marked = voxels if voxels.dtype == bool else voxels != 0
-        (depths,) = bounding_box(np.asarray(marked.any(axis=(0, 1))))  # most slices of a scan are empty
-        if not depths.stop:
+        if not voxels.any():
             return cls(annotation, voxels.shape, (slice(0, 0),) * 3, zlib.compress(b""), frozenset())
-        box = (*bounding_box(np.asarray(marked[..., depths].any(axis=2))), depths)
+        box = bounding_box(voxels if voxels.dtype == bool else voxels != 0)
         inside = voxels[box].ravel("F")
         stored = np.unique(np.concatenate([inside[:1], inside[1:][inside[1:] != inside[:-1]]]))
         if inside.dtype.kind == "f":

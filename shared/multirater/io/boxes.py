@@ -13,7 +13,7 @@ def bounding_box(occupied: np.ndarray) -> Box:
     axes = range(occupied.ndim)
     box = [slice(None)] * occupied.ndim
     for axis in sorted(axes, key=lambda axis: -abs(occupied.strides[axis])):  # only the first pass reads everything
-        (indices,) = occupied[*box].any(axis=(*axes[:axis], *axes[axis + 1 :])).nonzero()
+        indices = np.flatnonzero(occupied[*box].any(axis=(*axes[:axis], *axes[axis + 1 :])))
         box[axis] = slice(int(indices[0]), int(indices[-1]) + 1) if indices.size else slice(0, 0)
     return tuple(box)
 
