@@ -70,8 +70,8 @@ class Estimate:
             maps={name: partial(getattr, prediction, name) for name in ("disagreement", "epistemic")},
             rater_masks={rater: partial(prediction.hypothesis, index) for index, rater in enumerate(raters)},
             postprocessed=prediction.consensus,
-            assessment=getattr(prediction, "assessment", {}),
-            truth=getattr(prediction, "truth", None),
+            assessment=prediction.assessment,
+            truth=prediction.truth,
         )
 
     @classmethod
