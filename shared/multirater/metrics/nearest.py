@@ -52,7 +52,7 @@ class Points:
 
     @cached_property
     def _tree(self) -> KDTree:
-        return KDTree(self._positions(self.flat), leafsize=32, balanced_tree=False)
+        return KDTree(self._positions(self.flat), leafsize=64, balanced_tree=False, compact_nodes=False)
 
     def _distances_to(self, other: Points, limit: float) -> np.ndarray:
         occupied = np.zeros(math.prod(self.shape), bool)
