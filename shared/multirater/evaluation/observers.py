@@ -38,7 +38,8 @@ def _means(rows: pd.DataFrame, names: Sequence[str]) -> dict[str, float]:
 
 def _limits(masks: pd.DataFrame) -> dict[str, float]:
     differences = (masks["volume"] - masks["others_volume"]).to_numpy()
-    return _columns(LIMITS, bland_altman(differences, masks["patient"].tolist()).round(6) + 0.0)
+    limits = bland_altman(differences, masks["patient"].tolist())
+    return _columns(LIMITS, np.where(np.abs(limits) < 1e-6, 0, limits))  # differences that cancel leave rounding errors
 
 
 def _place(case: CaseAgreement) -> tuple[str, ...]:
@@ -81,7 +82,7 @@ def _habits(cases: Sequence[CaseAgreement], has_reference: bool) -> dict[str, di
 
 @dataclass(frozen=True)
 class Study:
-    """Every compared case. With a ``reference``, the raters are measured against it, and apart from it each other.
+    """Every compared case. With a ``reference``, the raters are measured against it, and also against each other.
 
     Attributes:
         named: a rater's name is one person in every case.
@@ -186,12 +187,8 @@ class Study:
             volumes = self.volumes(against).groupby("structure")
             for name in (name for name in self.structures if name in by_case):
                 cases = by_case[name]
-                row = {
-                    "structure": name,
-                    "against": against,
-                    "cases": len(cases),
-                    "patients": cases["patient"].nunique(),
-                }
+                row = {"structure": name, "against": against}
+                row |= {"cases": len(cases), "patients": cases["patient"].nunique()}
                 row |= _means(cases, [*MEASURES[:2], "conformity_index", *MEASURES[2:]])
                 rows.append(row | self._volume_figures(volumes.get_group(name), against))
         return pd.DataFrame(rows)

@@ -87,10 +87,8 @@ class _Scenes:
         raters = {rater: mask.reshape(near.shape, order="F") for rater, mask in masks.items()}
         vote = sum(raters.values(), np.zeros(near.shape, np.float32, order="F")) / len(raters)
         estimate = Estimate(vote, vote, np.zeros((0, 0), bool), {"disagreement": lambda: vote * (1 - vote)})
-        view = CaseView(
-            f"{name}, {structure}" + ("" if np.isnan(dice) else f": Dice {dice:.3f}"), near, raters, estimate
-        )
-        return case_figure(view, not self.data.anonymous)
+        title = f"{name}, {structure}" + ("" if np.isnan(dice) else f": Dice {dice:.3f}")
+        return case_figure(CaseView(title, near, raters, estimate), not self.data.anonymous)
 
     def views(self, places: Sequence[tuple[str, str]], reference: str | None) -> Iterator[dict[str, Any]]:
         """In order, until reading images would take long."""
