@@ -8,7 +8,7 @@ import pytest
 import SimpleITK as sitk
 from playwright.sync_api import sync_playwright
 
-from files import audit, dice, read, rows, save, square
+from files import audit, dice, lidc_slices, read, rows, save, square
 from multirater.data.phantoms import phantom
 from multirater.metrics import surface_metrics
 
@@ -114,6 +114,9 @@ def test_figures_have_units_and_the_methods_name_the_settings(study):
         ("bland_altman", "Difference (cm³)"),
     ):
         assert label in ElementTree.parse(out / f"figures/{name}.svg").getroot().itertext()
+    assert {"Disagreement", "ann", "di"} <= {
+        text.strip() for text in ElementTree.parse(out / "figures/case.svg").getroot().itertext()
+    }
     assert "2 mm for gland, 0.5 mm for lens" in (out / "methods.txt").read_text(encoding="utf-8")
 
 
@@ -143,6 +146,11 @@ def test_of_two_raters_the_one_who_misses_the_images_edges_is_the_suspect(tmp_pa
             save(tmp_path / f"data/case{case}/{rater}.nii", np.roll(mask, 5 * (case == index), axis=0))
     table = rows(audit(tmp_path / "data", tmp_path / "out") / "masks.csv")
     assert {(row["case"], row["rater"]) for row in table if row["reason"]} == {("case0", "ann"), ("case1", "bob")}
+
+
+def test_empty_masks_are_not_suspect_where_raters_often_differ_on_whether_there_is_a_lesion(tmp_path):
+    table = rows(audit(lidc_slices(tmp_path / "data"), tmp_path / "out") / "masks.csv")
+    assert (len(table), {row["reason"] for row in table}) == (32, {""})
 
 
 def test_raters_are_measured_against_a_reference_where_there_is_one(tmp_path):

@@ -11,6 +11,7 @@ CLEARED = 2.0  # the most suspicion that is left to the more plausible of two ma
 DISPUTED = 1.5  # the suspicion from which two raters' masks are told apart
 DICE_FLOOR = 0.02
 NO_OVERLAP = 0.1  # the Dice below which a mask is suspect, whatever is usual
+USUAL_OMISSIONS = 0.2  # from this share on, raters simply differ on whether the structure is there
 CLEARLY_ODD = 4.0  # robust standard deviations
 CLEARLY_SHARPER = 1.25
 MOST_INSPECTED = 10  # disputes for which the image is read again
@@ -38,7 +39,11 @@ def _suspicion(masks: pd.DataFrame) -> pd.Series:
     gaps["overlap"] = 1 - masks["peer_dice"] + DICE_FLOOR
     logs = np.log(gaps)
     suspicion = np.exp((logs - logs.groupby(masks["structure"]).transform("median")).mean(axis=1))
-    return suspicion.mask(masks["peer_dice"] < NO_OVERLAP, suspicion.clip(lower=SUSPECT))
+    is_apart = masks["peer_dice"] < NO_OVERLAP
+    is_omission = is_apart & masks["peer_centre_shift"].isna()
+    omissions = is_omission.groupby(masks["structure"])
+    is_usual = is_omission & (omissions.transform("sum") > 10) & (omissions.transform("mean") > USUAL_OMISSIONS)
+    return suspicion.mask(is_apart & ~is_usual, suspicion.clip(lower=SUSPECT))
 
 
 def _oddness(masks: pd.DataFrame) -> pd.Series:

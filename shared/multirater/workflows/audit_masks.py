@@ -15,9 +15,9 @@ from ..data.checks import missing_masks
 from ..data.mask_set import MaskSet, read_mask_set
 from ..data.settings import DataSettings
 from ..errors import InputError, listed
+from ..evaluation.estimates import Estimate
 from ..evaluation.mask_agreement import compare, cropped_masks
 from ..evaluation.observers import Study
-from ..evaluation.scores import Estimate
 from ..evaluation.suspects import edge_strengths, most_suspect_first
 from ..io.boxes import Box, cut, sizes
 from ..io.formats import read_image
@@ -86,7 +86,7 @@ class _Scenes:
         near = replace(image, voxels=cut(image.voxels, box), shape=sizes(box)[: len(image.shape)])
         raters = {rater: mask.reshape(near.shape, order="F") for rater, mask in masks.items()}
         vote = sum(raters.values(), np.zeros(near.shape, np.float32, order="F")) / len(raters)
-        estimate = Estimate(vote, vote, np.zeros((0, 0), bool), {"disagreement": lambda: vote * (1 - vote)})
+        estimate = Estimate(vote, vote, len(raters), maps={"disagreement": lambda: vote * (1 - vote)})
         title = f"{name}, {structure}" + ("" if np.isnan(dice) else f": Dice {dice:.3f}")
         return case_figure(CaseView(title, near, raters, estimate), not self.data.anonymous)
 
