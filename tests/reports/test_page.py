@@ -47,10 +47,11 @@ def test_the_page_works_in_a_browser_with_no_network(trained, tmp_path):
         )
         table = page.locator("table").last
 
-        def sorted_by(heading, column):
+        def sorted_by(heading):
+            column = table.locator("th").all_inner_texts().index(heading) + 1
             table.get_by_role("button", name=heading).first.click()
             return table.locator(f"td:nth-child({column})").all_inner_texts()
 
-        assert sorted_by("case", 1) == [name, *(f"case{k}" for k in range(1, 12))]
-        rising = list(map(float, sorted_by("ged", 7)))
-        assert rising == sorted(rising) != rising[::-1] == list(map(float, sorted_by("ged", 7)))
+        assert sorted_by("case") == [name, *(f"case{k}" for k in range(1, 12))]
+        rising = list(map(float, sorted_by("ged")))
+        assert rising == sorted(rising) != rising[::-1] == list(map(float, sorted_by("ged")))

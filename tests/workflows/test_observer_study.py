@@ -109,14 +109,12 @@ def test_each_structure_has_its_conformity_index_and_volume_figures_within_their
 
 def test_figures_have_units_and_the_methods_name_the_settings(study):
     _, out = study
-    for name, label in (
-        ("agreement_by_structure", "95% Hausdorff distance (mm)"),
-        ("bland_altman", "Difference (cm³)"),
-    ):
-        assert label in ElementTree.parse(out / f"figures/{name}.svg").getroot().itertext()
-    assert {"Disagreement", "ann", "di"} <= {
-        text.strip() for text in ElementTree.parse(out / "figures/case.svg").getroot().itertext()
-    }
+    for name, labels in {
+        "agreement_by_structure": {"95% Hausdorff distance (mm)"},
+        "bland_altman": {"Difference (cm³)"},
+        "case": {"Disagreement", "ann", "di"},
+    }.items():
+        assert labels <= set(map(str.strip, ElementTree.parse(out / f"figures/{name}.svg").getroot().itertext()))
     assert "2 mm for gland, 0.5 mm for lens" in (out / "methods.txt").read_text(encoding="utf-8")
 
 

@@ -187,7 +187,7 @@ class Study:
             volumes = self.volumes(against).groupby("structure")
             for name in (name for name in self.structures if name in by_case):
                 cases = by_case[name]
-                row = {"structure": name, "against": against}
+                row: dict[str, Any] = {"structure": name, "against": against}
                 row |= {"cases": len(cases), "patients": cases["patient"].nunique()}
                 row |= _means(cases, [*MEASURES[:2], "conformity_index", *MEASURES[2:]])
                 rows.append(row | self._volume_figures(volumes.get_group(name), against))

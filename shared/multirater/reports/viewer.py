@@ -123,7 +123,7 @@ def with_surroundings(image: Image, masks: Mapping[str, np.ndarray], box: Box) -
 
 def _slices_of(volume: np.ndarray, image: Image, plane: Sequence[int]) -> list[np.ndarray]:
     """A box of the image's grid as ``(row, column)`` views, from the two axes of a slice in canonical order."""
-    backwards = [axis for axis in plane if _orientation(image)[axis, 1] < 0]
+    backwards = tuple(axis for axis in plane if _orientation(image)[axis, 1] < 0)
     stack = np.flip(volume, backwards).transpose(_slice_axis(image), *plane)
     return [display_array(section, image) for section in stack]
 
@@ -147,7 +147,7 @@ def _pictures(image: Image, near: Box, plane: Sequence[int], inside: np.ndarray)
 
 def _opening_slice(volumes: Sequence[np.ndarray], anywhere: np.ndarray, plane: tuple[int, ...]) -> int:
     """The most disputed of the slices on which most masks appear."""
-    present = sum(volume.any(plane) for volume in volumes)
+    present = np.sum([volume.any(plane) for volume in volumes], axis=0)
     drawn = anywhere.sum(plane)
     disputed = drawn - reduce(np.logical_and, volumes).sum(plane)
     return int(np.lexsort((drawn, disputed, present))[-1])

@@ -38,7 +38,7 @@ MOST_READ = 2**30  # voxels of images that the viewer reads again
 def _read_tolerance(text: str | None) -> float | dict[str, float]:
     advice = "Give a distance in mm, or distances by structure such as \"{'lens': 1, 'parotid': 3}\"."
     try:
-        value = TOLERANCE if text is None else ast.literal_eval(text)
+        value: Any = TOLERANCE if text is None else ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError):
         value = None
     distances = value.values() if isinstance(value, dict) else [value]
