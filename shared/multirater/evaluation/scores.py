@@ -8,8 +8,6 @@ import numpy as np
 
 from ..data.cases import Case
 from ..io.image import Image
-from ..metrics.calibration import calibration_curve as calibration_curve
-from ..metrics.calibration import calibration_sums as calibration_sums
 from ..metrics.levels import LEVELS, level_table, q_score_from_table, qubiq_dice_from_table
 from ..metrics.overlap import BLOCK, Overlaps, dice_from_intersections, intersections, level_set_intersections
 from .estimates import Estimate
