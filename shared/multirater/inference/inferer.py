@@ -17,7 +17,7 @@ from ..planning.plan import Plan
 from .accumulator import VoteAccumulator
 from .assessment import Assessor
 from .calibration import Calibration
-from .passes import Mirrored, Passes, mean_features
+from .passes import Passes, mean_features
 from .prediction import Prediction, Result, Sampling, Voxels
 from .probabilities import LEVELS, calibrated_voxels, interpolated
 from .raters import choose_raters
@@ -72,8 +72,7 @@ class HypothesisInferer(Inferer):
         """The passes over a batch, and the hypotheses of each image and structure."""
         members, named = choose_raters(list(getattr(network, "members", [network])), self.plan.raters, self.raters)
         flips = self.calibration.flips if self.calibration else ()
-        members += [Mirrored(member, axes) for axes in flips for member in members]
-        passes = Passes(inputs, members, len(self.plan.structures), self.draws, self.seed, self.amp)
+        passes = Passes(inputs, members, len(self.plan.structures), self.draws, self.seed, self.amp, flips)
         count = len(inputs) * len(self.plan.structures)
         if named:
             return passes, [replace(named, draws=passes.draws * len(members), max_samples=self.samples)] * count

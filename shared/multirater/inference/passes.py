@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -49,10 +50,18 @@ class Passes:
     Attributes:
         tiles: each window with its core.
         draws: of each member. A network with nothing random makes one.
+        flips: the axes of each mirrored view, among which `mean_logits` shares a member's draws.
     """
 
     def __init__(
-        self, inputs: Tensor, members: Sequence[Any], structures: int, draws: int, seed: int = 0, amp: bool = True
+        self,
+        inputs: Tensor,
+        members: Sequence[Any],
+        structures: int,
+        draws: int,
+        seed: int = 0,
+        amp: bool = True,
+        flips: Sequence[Sequence[int]] = (),
     ) -> None:
         self.inputs = inputs
         self.members = members
@@ -60,6 +69,7 @@ class Passes:
         self.draws = math.ceil(draws / len(members)) if noise_size(members[0]) else 1
         self.seed = seed
         self.amp = amp
+        self.flips = flips
         self.tiles = windows(inputs.shape[2:], max(members[0].divisors))
         self.latest: dict[int, list[list[Tensor]]] = {}
 
@@ -104,12 +114,12 @@ class Passes:
                 with reduced_precision(features[0].device, self.amp), hold_draws(network, held.tolist(), self.seed):
                     decoded = network.decode_within(features, box)
                 logits = decoded.new_empty(len(numbers), *decoded.shape[1:]) if logits is None else logits
-                logits[held[0] - numbers[0] :][: len(held)] = decoded
+                logits[(held[0] - numbers[0]) // draws.step :][: len(held)] = decoded
             assert logits is not None
             yield int(numbers[0]), logits.flatten(1, 2)
 
-    def _probe(self, member: Any, features: list[Tensor], box: Box) -> Tensor:
-        return torch.cat([logits for _, logits in self.logits(member, features, box, range(2))])
+    def _probe(self, member: Any, features: list[Tensor], box: Box, draws: range = range(2)) -> Tensor:
+        return torch.cat([logits for _, logits in self.logits(member, features, box, draws[:2])])
 
     def boxes(self, tile: int, exact: bool) -> list[Box]:
         """The parts of a window's core in which all draws are worth making."""
@@ -120,19 +130,20 @@ class Passes:
         probes = (self._probe(member, features, whole(sizes(window))).flatten(1, 2) for member, features in pairs)
         return uncertain_boxes(probes, relative(core, window))
 
-    def _probability_sums(self, member: Any, features: list[Tensor], box: Box, exact: bool) -> Tensor:
-        """Over the draws, for and against. Only the first two are made in certain background."""
-        if exact or self.draws < WORTH_SCREENING:
-            batches = self.logits(member, features, box, range(self.draws))
-            return sum(_for_and_against(logits) for _, logits in batches)  # type: ignore[return-value]
-        probe = self._probe(member, features, box)
-        sums = _for_and_against(probe) * (self.draws / 2)
+    def _probabilities(self, member: Any, features: list[Tensor], box: Box, view: int, exact: bool) -> Tensor:
+        """The means over a view's draws, for and against. Only the first two are made in certain background."""
+        draws = range(view % self.draws, self.draws, 1 + len(self.flips))
+        if exact or len(draws) < WORTH_SCREENING:
+            sums = (_for_and_against(logits) for _, logits in self.logits(member, features, box, draws))
+            return reduce(Tensor.add_, sums).div_(len(draws))
+        probe = self._probe(member, features, box, draws)
+        means = _for_and_against(probe).div_(2)
         for inner in uncertain_boxes([probe.flatten(1, 2)], whole(sizes(box))):
             placed = tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(inner, box, strict=True))
-            cut(sums, inner).mul_(2 / self.draws)
-            for _, logits in self.logits(member, features, placed, range(2, self.draws)):
-                cut(sums, inner).add_(_for_and_against(logits))
-        return sums
+            cut(means, inner).mul_(2 / len(draws))
+            for _, logits in self.logits(member, features, placed, draws[2:]):
+                cut(means, inner).add_(_for_and_against(logits), alpha=1 / len(draws))
+        return means
 
     def mean_logits(self, tile: int, exact: bool = False) -> tuple[Tensor, Tensor]:
         """The logits of the mean probabilities in a window's core and a voxel more, and the first member's features.
@@ -143,11 +154,13 @@ class Passes:
         window, core = self.tiles[tile]
         box = grown(relative(core, window), 0, 1, sizes(window))
         first = self.latest[tile][0] if tile in self.latest else self._encode(self.members[0], tile)
-        sums = self._probability_sums(self.members[0], first, box, exact)
+        sums = self._probabilities(self.members[0], first, box, 0, exact)
         features = _feature_sums(first, box, (sums[0] > sums[1]).flatten(0, 1).unflatten(0, (len(self.inputs), -1)))
         del first
-        for member in self.members[1:]:
-            more = self._probability_sums(member, self._encode(member, tile), box, exact)
+        others: list[tuple[int, Any]] = [(0, member) for member in self.members[1:]]
+        others += [(view, Mirrored(each, axes)) for view, axes in enumerate(self.flips, 1) for each in self.members]
+        for view, member in others:
+            more = self._probabilities(member, self._encode(member, tile), box, view, exact)
             sums = sums.add_(more) if member.named else torch.cat([sums, more], dim=2)
         logs = sums.log_()
         return (logs[0] - logs[1]).clamp_(-MOST_LOGIT, MOST_LOGIT), features

@@ -154,6 +154,19 @@ def case_figure(view: CaseView, named: bool) -> Figure:
     return rendered(figure, f"{view.title}: the raters' masks beside the consensus and the maps", "case")
 
 
+def kinds_figure(view: CaseView, titles: Mapping[str, str]) -> Figure:
+    """Some raters' predicted masks side by side, under their titles, each beside the consensus."""
+    plane = view.planes[0][0]
+    title = f"{view.title}. The dotted line is the consensus"
+    figure, (row,) = _axes_grid([_cell_shape(plane)], len(titles), title, WIDTH * max(len(titles), 3) / 4)
+    for index, (axes, rater) in enumerate(zip(row, titles, strict=True)):
+        _show_image(axes, view, plane)
+        _contour(axes, plane.sample(view.estimate.rater_masks[rater]()), COLOURS[index], width=1.8)
+        _contour(axes, plane.sample(view.estimate.consensus), "white", "dotted", 1.0)
+        axes.set_title(titles[rater], fontsize=9)
+    return rendered(figure, f"{view.title}, as each kind of rater would draw it", "kinds")
+
+
 def samples_figure(view: CaseView) -> Figure:
     """Some samples' contours over the image, then the error map and the gamma map."""
     plane = view.planes[0][0]

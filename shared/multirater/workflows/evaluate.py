@@ -18,9 +18,11 @@ from ..data.structures import raters_of, structure_names
 from ..errors import InputError, listed, raise_faults
 from ..evaluation.estimates import Estimate
 from ..inference.attention import attention_planes
+from ..inference.raters import style_map
 from ..networks.omba_unet import OMBAUNet
 from ..planning.plan import Plan
 from ..reports.figures import CaseView
+from ..reports.styles import style_section
 from ..system import processes
 from .fit import is_unfinished
 from .run import Run, holding
@@ -90,10 +92,22 @@ def _publish(run: Run, data: MaskSet, split: str, seen: Mapping[str, str | None]
         attend = partial(attention_planes, evaluator.folded, item) if isinstance(evaluator.folded, OMBAUNet) else None
         return replace(case_view(item, structure, run["samples"]), attention=attend)
 
-    setup = {"split": split, "samples": run["samples"], "draws": run["draws"], "reference": run.data_settings.reference}
+    setup = {"split": split, "samples": run["samples"], "reference": run.data_settings.reference}
+    setup |= {"draws": evaluator.inferer.draws, "calibrated": evaluator.inferer.calibration is not None}
     setup["unfinished_training"] = is_unfinished(Path(run["bundle_root"]))
     scores = [score for case_scores in evaluator.results for score in case_scores]
-    run.output("evaluate").publish(evaluation_files(scores, setup, view, not data.anonymous, seen))
+    typical = sorted(scores, key=lambda score: score.overlap[0])[len(scores) // 2 :]
+
+    def styled(raters: Sequence[str]) -> CaseView:
+        evaluator.inferer.raters = raters
+        view_of_raters = view(typical[0].case, typical[0].structure)
+        evaluator.inferer.raters = ()
+        return view_of_raters
+
+    styles, raters = [], run["plan"].raters
+    if evaluator.folded.has_embeddings and typical and len(raters) > 1:
+        styles = [style_section(raters, style_map(getattr(evaluator.folded, "members", [evaluator.folded])), styled)]
+    run.output("evaluate").publish(evaluation_files(scores, setup, view, not data.anonymous, seen, styles))
     logger.info("Report: %s", run.path("output_dir") / "report.html")
 
 

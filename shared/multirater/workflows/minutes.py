@@ -109,7 +109,9 @@ def fit_to_minutes(planner: Planner, values: Mapping[str, Any], members: int) ->
     cases, batch = len(values["train#dataset"]), run["batch_size"] * processes.count()
     validations = EPOCHS / run["val_interval"] * len(values["validate#dataset"])
     afterwards = cases if run.classifies else _predictions_afterwards(run, cases, values["validate#dataset"], members)
-    steps = max((timing["left"] - timing["case"] * (validations + afterwards)) / (SLOWING * timing["step"]) / members, 1)
+    steps = max(
+        (timing["left"] - timing["case"] * (validations + afterwards)) / (SLOWING * timing["step"]) / members, 1
+    )
     epochs = int(min(max(steps // math.ceil(cases / batch), 1), EPOCHS))
     per_epoch = math.ceil(steps / epochs)
     reason = f"{run['minutes']:g} minutes allow {steps:,.0f} steps of {timing['step'] * 1000:.0f} ms"
