@@ -24,7 +24,7 @@ SKILLS = ("dice", "sensitivity", "specificity")
 PHANTOMS = {"train": 60, "test": 30}
 
 
-def _is_rater(index: int, split: str, rater: str) -> bool:
+def _is_rater(rater: str) -> bool:
     return "gold" not in rater.lower()
 
 

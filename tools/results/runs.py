@@ -46,12 +46,12 @@ def evaluated(bundle: Path, dataset: Path, folder: Path, **settings: Any) -> dic
     return dict(json.loads((folder / "metrics.json").read_bytes()))
 
 
-def manifest(source: Path, path: Path, keeps: Callable[[int, str, str], bool] = lambda *_: True) -> Path:
-    """A data set's masks that ``keeps`` a case's number, split and rater. Without splits, every fourth case is test."""
+def manifest(source: Path, path: Path, keeps: Callable[[str], bool] = bool) -> Path:
+    """Those of a data set's masks whose rater it ``keeps``. Its validation cases, or else every fourth, are the test."""
     rows = []
     for index, case in enumerate(case for case in find_cases(source) if case.annotations):
-        split = case.split or ("train" if index % 4 else "test")
-        masks = (each for each in case.annotations if keeps(index, split, each.rater))
+        split = "test" if case.split == "val" else case.split or ("train" if index % 4 else "test")
+        masks = (each for each in case.annotations if keeps(each.rater))
         rows += [(case.name, str(case.path), each.rater, str(each.mask), split) for each in masks]
     write_atomically(path, csv_bytes(["case", "image", "rater", "mask", "split"], rows))
     return path
