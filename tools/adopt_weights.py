@@ -8,13 +8,14 @@ from pathlib import Path
 
 from multirater.data.seen_images import FINGERPRINTS
 from multirater.errors import InputError, one_line_errors
+from multirater.inference.calibration import CALIBRATION
 from multirater.io.weights import WEIGHTS
 from multirater.shipped import find_bundle
 from multirater.system.files import json_bytes, write_atomically
 
 
 def adopt(trained: Path, shipped: Path) -> None:
-    """Copy the weights, the fingerprints of their training images, and the plan that they were trained under.
+    """Copy the weights with their calibration, their plan and the fingerprints of their training images.
 
     The shipped plan keeps its ``facing``, which files without geometry cannot tell.
     """
@@ -25,6 +26,9 @@ def adopt(trained: Path, shipped: Path) -> None:
     write_atomically(shipped / "configs/inference.json", json_bytes(old | {"plan": new["plan"] | kept}))
     for file in (WEIGHTS, FINGERPRINTS):
         write_atomically(shipped / file, (trained / file).read_bytes())
+    (shipped / CALIBRATION).unlink(missing_ok=True)
+    if (trained / CALIBRATION).exists():
+        write_atomically(shipped / CALIBRATION, (trained / CALIBRATION).read_bytes())
 
 
 if __name__ == "__main__":

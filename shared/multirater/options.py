@@ -32,7 +32,7 @@ TRAIN = {
     "spacing": "in mm, for all axes or each; default: planned",
     "patch": "in voxels, for all axes or each; default: planned",
     "planner": "False keeps the bundle's own network, patch and augmentation",
-    "epochs": "default: 60 in 2D, 40 in 3D, 12 for classes",
+    "epochs": "default: 60 in 2D, 40 in 3D, 12 for classes; 0 with --finetune only calibrates",
     "epoch_size": "the least number of images or patches in an epoch of masks; default: 200",
     "epoch_steps": "the least number of steps in an epoch of classes; default: 50",
     "batch_size": "for each process",

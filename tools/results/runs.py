@@ -47,7 +47,7 @@ def evaluated(bundle: Path, dataset: Path, folder: Path, **settings: Any) -> dic
 
 
 def manifest(source: Path, path: Path, keeps: Callable[[str], bool] = bool) -> Path:
-    """Those of a data set's masks whose rater it ``keeps``. Its validation cases, or else every fourth, are the test."""
+    """The masks of the raters that it ``keeps``. The validation cases, or else every fourth, are the test split."""
     rows = []
     for index, case in enumerate(case for case in find_cases(source) if case.annotations):
         split = "test" if case.split == "val" else case.split or ("train" if index % 4 else "test")

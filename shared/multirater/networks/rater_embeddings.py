@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from .bayesian import Conv, split_axis
 
 INITIAL_SKILL = 5.0  # the logit of a rater's sensitivity and specificity
-TINY = 1e-12
 
 
 class EmbeddingHead(nn.Module):
@@ -57,4 +56,4 @@ class ConfusionHead(EmbeddingHead):
         inside, outside = truth.detach().sigmoid(), (-truth.detach()).sigmoid()
         drawn = inside * sensitivity.sigmoid() + outside * (-specificity).sigmoid()
         left = inside * (-sensitivity).sigmoid() + outside * specificity.sigmoid()
-        return torch.cat([(drawn + TINY).log() - (left + TINY).log(), truth], dim=-1).flatten(-2)
+        return torch.cat([(drawn + 1e-12).log() - (left + 1e-12).log(), truth], dim=-1).flatten(-2)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ..data.fingerprints import CaseFingerprint
+from ..data.seen_images import SeenImages
 from ..errors import InputError, listed
 from ..evaluation.rater_skill import COLUMNS, confusion_counts, skill_rows
 from ..inference.calibration import load_calibration
@@ -87,6 +88,8 @@ def results(run: Run, data: TrainingData) -> dict[str, bytes]:
     if data.team and data.team.only_new:
         calibration = load_calibration(Path(run["bundle_root"]), run["calibrate"])
     else:
-        calibration = calibrate(run, network, data.splits["val"], lambda _: network)
+        splits = SeenImages.from_bundle(run.path("output_dir")).splits_of(data.splits["val"])
+        unseen = [case for case, split in zip(data.splits["val"], splits, strict=True) if split != "train"]
+        calibration = calibrate(run, network, unseen, lambda _: network)
     files = calibration.file(weights.read_bytes()) if calibration else {}
     return files | skill_file(run, data.splits["train"] + data.splits["val"], lambda _: network)

@@ -105,7 +105,9 @@ def _plan(planner: Planner, data: MaskSet, team: Team | None) -> tuple[Plan, Sha
         plan = plan_for_finetuning(plan, run.stored_plan)
     if team:
         raters = [*team.known, *(rater for rater in team.new if rater in plan.raters)]
-        plan = replace(run.stored_plan if team.only_new else plan, structures=plan.structures, raters=raters)
+        plan = replace(
+            run.stored_plan if team.only_new or not run["epochs"] else plan, structures=plan.structures, raters=raters
+        )
         plan = replace(plan, assume_hounsfield=plan.assume_hounsfield or run["assume_hounsfield"])
     plan = user_plan(run, plan)
     if plan.spacing and run.is_given("plan#spacing") and all(case.image.affine is None for case in training):

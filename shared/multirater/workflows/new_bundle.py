@@ -95,6 +95,7 @@ def stored_configs(run: Run, plan: Plan | ClassPlan, changes: Mapping[str, Any] 
     run_only = COMMON.keys() - read_configs(run.bundle, ["train.json"]).keys()
     train = {key: item for key, item in run.config.items() if key not in run_only}
     train |= {key: run.defaults[key] for key in PER_RUN if key in train} | {"planner": False, **(changes or {})}
+    train["epochs"] = train["epochs"] or run.defaults["epochs"]
     inference = read_configs(run.bundle, ["inference.json"]) | {"imports": train["imports"], "plan": plan_config(plan)}
     inference |= {key: train[key] for key in PREDICTING if key in train}
     while missing := referred_to(inference) & train.keys() - inference.keys():

@@ -22,7 +22,6 @@ CHOICES = {
 }
 COUNTS = (
     "most_masks",
-    "epochs",
     "val_interval",
     "batch_size",
     "epoch_size",

@@ -11,8 +11,10 @@ import numpy as np
 import torch
 
 from ..data.seen_images import SeenImages
-from ..io.weights import WEIGHTS, load_tensors
+from ..errors import InputError
+from ..io.weights import WEIGHTS, load_tensors, tensor_bytes
 from ..networks.ensemble import Ensemble
+from ..system import processes
 from ..training.classifiers import inherit_classifier
 from . import class_training, mask_results, mask_training
 from .fit import check_output, fit
@@ -47,6 +49,10 @@ def _start_network(run: Run, data: TrainingData, values: Mapping[str, Any]) -> A
     return run["network"]
 
 
+def _keep_weights(run: Run) -> None:
+    run.output("train").update({WEIGHTS: tensor_bytes({k: v.cpu() for k, v in run["network"].state_dict().items()})})
+
+
 def _fit_folds(
     run: Run, contents: Contents, values: Mapping[str, Any], data: TrainingData, extra: Mapping[str, bytes]
 ) -> None:
@@ -65,6 +71,10 @@ def _fit_folds(
 
 def train(run: Run) -> None:
     """Read the run's data, plan for it, and train a new bundle in ``output_dir``."""
+    if not run["epochs"] and (run.classifies or run["folds"] or not run["finetune"]):
+        raise InputError(
+            "--epochs is 0, which only calibrates weights for masks, with --finetune True. Give at least 1."
+        )
     check_output(run)
     task, planner = class_training if run.classifies else mask_training, Planner(run)
     seen = SeenImages.from_bundle(Path(run["bundle_root"])) if run["finetune"] else SeenImages()
@@ -90,5 +100,6 @@ def train(run: Run) -> None:
     if folds:
         _fit_folds(run, contents, values, data, extra)
     else:
+        steps = trainer.run if run["epochs"] else partial(processes.by_first, _keep_weights, run)
         reports = partial(class_training.reports if run.classifies else mask_results.results, run, data)
-        fit(run, bundle_files(run, contents) | extra, _content(run, data), trainer.run, reports)
+        fit(run, bundle_files(run, contents) | extra, _content(run, data), steps, reports)
