@@ -148,7 +148,7 @@ def test_of_two_raters_the_one_who_misses_the_images_edges_is_the_suspect(tmp_pa
 
 def test_empty_masks_are_not_suspect_where_raters_often_differ_on_whether_there_is_a_lesion(tmp_path):
     table = rows(audit(lidc_slices(tmp_path / "data"), tmp_path / "out") / "masks.csv")
-    assert (len(table), {row["reason"] for row in table}) == (32, {""})
+    assert (len(table), {(row["suspicion"], row["reason"]) for row in table}) == (32, {("1", "")})
 
 
 def test_raters_are_measured_against_a_reference_where_there_is_one(tmp_path):

@@ -43,7 +43,7 @@ def _suspicion(masks: pd.DataFrame) -> pd.Series:
     is_omission = is_apart & masks["peer_centre_shift"].isna()
     omissions = is_omission.groupby(masks["structure"])
     is_usual = is_omission & (omissions.transform("sum") > 10) & (omissions.transform("mean") > USUAL_OMISSIONS)
-    return suspicion.mask(is_apart & ~is_usual, suspicion.clip(lower=SUSPECT))
+    return suspicion.mask(is_apart, suspicion.clip(lower=SUSPECT)).mask(is_usual, 1)
 
 
 def _oddness(masks: pd.DataFrame) -> pd.Series:
