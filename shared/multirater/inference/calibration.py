@@ -10,6 +10,7 @@ import json
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -93,6 +94,12 @@ class Calibration:
         return {CALIBRATION: json_bytes(asdict(self) | {"weights": hashlib.sha256(weights).hexdigest()})}
 
 
+@lru_cache
+def _checksum(weights: Path, *stamp: int) -> str:
+    """MONAI Label loads the calibration anew for each request."""
+    return hashlib.sha256(weights.read_bytes()).hexdigest()
+
+
 def load_calibration(bundle_root: str | Path, wanted: bool = True) -> Calibration | None:
     """A bundle's calibration. None if it has none, or has one for other weights than its present ones."""
     path, weights = Path(bundle_root, CALIBRATION), Path(bundle_root, WEIGHTS)
@@ -100,7 +107,8 @@ def load_calibration(bundle_root: str | Path, wanted: bool = True) -> Calibratio
         return None
     with reading(path):
         stored = json.loads(path.read_bytes())
-        if stored["weights"] != hashlib.sha256(weights.read_bytes()).hexdigest():
+        status = weights.stat()
+        if stored["weights"] != _checksum(weights, status.st_ino, status.st_size, status.st_ctime_ns):
             logger.warning("%s was made for other weights, and is not used", path)
             return None
         structures = [StructureCalibration(**each) for each in stored["structures"]]

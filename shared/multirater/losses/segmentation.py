@@ -168,13 +168,15 @@ class ConsensusLoss:
     """For one mask by nobody in particular. It fits the hypotheses' mean logit, so it asks none of them to agree.
 
     Where hypotheses have weights, it asks only that a clear majority sees something, or nothing, as the mask does.
+    An estimated truth fits the mask too.
     """
 
     def __call__(self, output: dict[str, Any], batch: dict[str, Tensor]) -> Tensor:
         logits, weights = output["logits"].float(), output["weights"]
         masks, present = batch["label"], batch["present"]
         if weights is None:
-            return head_loss(logits.mean(dim=2, keepdim=True), masks, present)
+            fit = head_loss(logits.mean(dim=2, keepdim=True), masks, present)
+            return fit + head_loss(output["truth"].float(), masks, present) if "truth" in output else fit
         drawn = masks.flatten(3).amax(dim=3) >= 0.5
         shares = F.normalize(weights[..., :-1].detach(), p=1, dim=2)
         nothing = weights[..., -1:]

@@ -83,7 +83,7 @@ def _with_splits(planner: Planner, cases: Sequence[CaseFingerprint], seen: SeenI
     return [replace(fingerprint, case=case) for fingerprint, case in zip(cases, assigned, strict=True)]
 
 
-def _drawn(data: MaskSet) -> Structures:
+def drawn_structures(data: MaskSet) -> Structures:
     """The structures that some mask outside the test split shows."""
     labels = [label for case in data.cases if case.case.split != "test" for label in case.labels]
     drawn = {n: v for n, v in data.structures.items() if any(values_of(m, n, data.structures) for m in labels)}
@@ -95,7 +95,7 @@ def _drawn(data: MaskSet) -> Structures:
 def _plan(planner: Planner, data: MaskSet, team: Team | None) -> tuple[Plan, Shapes]:
     run = planner.run
     training = [case for case in data.cases if case.case.split == "train"]
-    drawn = _drawn(data)
+    drawn = drawn_structures(data)
     data = replace(data, cases=training, structures=data.structures if run.data_settings.structures or team else drawn)
     shapes = structure_shapes(training, data.structures) if run["planner"] else {}
     if not run.is_given("plan#spacing"):
@@ -203,7 +203,7 @@ def prepare(planner: Planner, seen: SeenImages) -> TrainingData:
     planner.plan_training(plan, shapes, splits)
     values = crop_settings(run, plan, splits["train"])
     if run["finetune"] and plan.structures.keys() == parent.structures.keys():
-        values["train#preprocessing#unlabelled"] = tuple(plan.structures.keys() - _drawn(data).keys())
+        values["train#preprocessing#unlabelled"] = tuple(plan.structures.keys() - drawn_structures(data).keys())
     sizes = {"in_channels": plan.channels, "structures": len(plan.structures), "raters": len(plan.raters)}
     if (
         plan.structures != parent.structures and not team
