@@ -1,10 +1,12 @@
 """Small classification data sets that tests write."""
 
 import gzip
+from dataclasses import replace
 
 import numpy as np
 
 from files import MNIST, run_bundle
+from multirater.data.votes import Votes
 from multirater.io.tables import csv_bytes
 
 QUICK = {"epochs": 3, "epoch_steps": 40, "cross_fit": False}
@@ -30,6 +32,28 @@ def vector_table(folder, skills, count=300, classes=("cat", "None", "dog"), seed
     ]
     (folder / "labels.csv").write_bytes(csv_bytes(["image", "split", "truth", *skills], table).replace(b"'", b""))
     return folder / "labels.csv"
+
+
+def crowd(seed, items, raters, classes, per_item, skills=(0.8, 0.8), imbalance=0, hard=0, confused=0):
+    """Simulated votes and their truth. Hard items are guessed; a confused rater takes half the classes for the next."""
+    rng = np.random.default_rng(seed)
+    shares = np.exp(-imbalance * np.linspace(0, 1, classes))
+    truth = rng.choice(classes, items, p=shares / shares.sum())
+    item = np.repeat(np.arange(items), per_item)
+    rater = rng.random((items, raters)).argsort(axis=1)[:, :per_item].ravel()
+    true = truth[item]
+    skill = np.where((rng.random(items) < hard)[item], 1 / classes, np.linspace(*skills, raters)[rater])
+    label = np.where(rng.random(len(item)) < skill, true, true + rng.integers(1, classes, len(item)))
+    label = np.where((true % 2 == rater % 2) & (rng.random(len(item)) < confused), true + 1, label)
+    return Votes(item, rater, label % classes, items, raters, classes), truth
+
+
+def misled(votes, truth, items, labels):
+    """The votes, after a share of the items has drawn a share of all raters' labels to one wrong class."""
+    rng = np.random.default_rng(100)
+    wrong = (truth + rng.integers(1, votes.classes, votes.items)) % votes.classes
+    drawn = (rng.random(votes.items) < items)[votes.item] & (rng.random(len(votes.item)) < labels)
+    return replace(votes, label=np.where(drawn, wrong[votes.item], votes.label))
 
 
 def bars(rng, count):

@@ -130,7 +130,11 @@ def test_a_resumed_run_ends_as_an_unbroken_one(learned, table, tmp_path, monkeyp
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="Interrupted"):  # noqa: PT012
         patch.setattr(Checkpoints, "_save", stop)
         train_classifier(table, tmp_path / "mine")
+    assert (classify(tmp_path / "mine", table, tmp_path / "out").parent / "unfinished_training.txt").exists()
     train_classifier(table, tmp_path / "mine")
+    assert not (
+        classify(tmp_path / "mine", table, tmp_path / "out", overwrite=True).parent / "unfinished_training.txt"
+    ).exists()
     assert contents(tmp_path / "mine/models") == contents(learned / "models")
     assert (tmp_path / "mine/raters.csv").read_bytes() == (learned / "raters.csv").read_bytes()
 
@@ -142,6 +146,16 @@ def test_finetuning_starts_from_the_weights_and_each_raters_matrix(learned, tabl
     before, after = (torch.load(bundle / "models/model.pt") for bundle in (learned, tuned))
     torch.testing.assert_close(after["confusion"], before["confusion"], atol=0.2, rtol=0)
     torch.testing.assert_close(after["classifier.linear.weight"], before["classifier.linear.weight"])
+
+
+def test_finetuning_keeps_the_annotators_and_classes_that_the_new_table_lacks(learned, table, tmp_path):
+    lines = [f"{table.with_name(row['image'])},new,{row['truth']}" for row in rows(table) if row["truth"] != "None"]
+    (tmp_path / "few.csv").write_text("\n".join(["image,rater,label", *lines[:20]]))
+    tuned = train_classifier(tmp_path / "few.csv", tmp_path / "mine", bundle=learned, finetune=True, epochs=1)
+    before, after = multirater.load(learned), multirater.load(tuned)
+    assert (set(after.plan.raters), after.plan.classes) == ({*SKILLS, "new"}, before.plan.classes)
+    kept = [after.plan.raters.index(rater) for rater in before.plan.raters]
+    assert torch.equal(after.network.confusion[kept], before.network.confusion)
 
 
 @pytest.mark.parametrize(
@@ -227,7 +241,7 @@ def test_the_shipped_weights_score_as_documented(real_data, tmp_path):
 
 
 def test_mistakes_that_all_annotators_share_are_recovered(tmp_path):
-    table = vector_table(tmp_path / "data", {"a": 0.7}, count=900)
+    table = vector_table(tmp_path / "data", {"a": 0.6}, count=900)
     (row,) = rows(train_classifier(table, tmp_path / "mine", epochs=6) / "raters.csv")
-    assert float(row["skill"]) == pytest.approx(0.7, abs=0.06)
+    assert float(row["skill"]) == pytest.approx(0.6, abs=0.04)
     assert "Most images have one label" in (tmp_path / "mine/report.html").read_text(encoding="utf-8")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import multiprocessing
+import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -24,6 +25,8 @@ from .experiments import MNIST
 
 Result = TypeVar("Result")
 
+SECONDS = "seconds.txt"
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -35,13 +38,20 @@ class Trial:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     def train(self) -> None:
-        if not (self.folder / "report.html").exists():
+        if not (self.folder / SECONDS).exists():
+            start = time.process_time()
             configs = [
-                str(MNIST / "configs" / name) for name in ("train.json", *(f"{own}.yaml" for own in self.overlays))
+                str(MNIST / "configs" / name) for name in ("train.json", *(f"{each}.yaml" for each in self.overlays))
             ]
             with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
                 paths = {"dataset_dir": str(self.dataset), "output_dir": str(self.folder)}
                 monai.bundle.run(config_file=configs, **paths, **self.settings)
+            (self.folder / SECONDS).write_text(str(time.process_time() - start))
+
+    @property
+    def seconds(self) -> float:
+        """The processor time that the whole training command took, without its imports."""
+        return float((self.folder / SECONDS).read_text())
 
     def table(self, name: str) -> pd.DataFrame:
         return pd.read_csv(self.folder / name, dtype={"label": str})

@@ -1,15 +1,20 @@
 """The loss for class labels that may be wrong (Tanno et al. 2019)."""
 
+import math
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..fusion.annotators import ConfusionPrior
+from ..fusion.annotators import ConfusionPrior, entropy
+from ..fusion.em import normalised
 
 TINY = 1e-8
 MOST_SHIFT = 10.0
+NEARLY_EVEN = 0.05  # the labels' entropy falls short of its most by about this share
+IN_A_BATCH = 12  # items per class, for a batch to show the classes' shares
 
 
 def label_likelihoods(matrices: Tensor, batch: dict[str, Tensor], shifts: Tensor | None = None) -> Tensor:
@@ -31,10 +36,15 @@ def label_losses(probabilities: Tensor, likelihoods: Tensor, present: Tensor) ->
     return -((probabilities[:, None] * likelihoods).sum(dim=2) + TINY).log() * present
 
 
-def clearest(probabilities: Tensor, share: float) -> Tensor:
-    """Which items are among that share of their likeliest class with the highest probability, rounding at random."""
+def anchor_points(probabilities: Tensor, share: float, clarity: Tensor | None = None) -> Tensor:
+    """Which items are among that share of their likeliest class with the highest probability, rounding at random.
+
+    Where confusion depends on the ``clarity``, the images above and below its mean each need their own.
+    """
     confidence, likeliest = probabilities.max(dim=1)
     alike = likeliest[:, None] == likeliest
+    if clarity is not None:
+        alike &= (clarity[:, None] > 0) == (clarity > 0)
     ranks = (alike & (confidence > confidence[:, None])).sum(dim=1)
     return ranks + torch.rand_like(confidence) < share * alike.sum(dim=1)
 
@@ -51,16 +61,43 @@ class ConfusionLoss:
         sharpening: on anchors, the matrices learn from the network's probabilities raised to this power. The paper's
             loss has 1.
         anchors: their share of each class's images in a batch.
+        balance: a prior of so many items per class that the classes are equally common. It fades where the labels are
+            too uneven for raters' preferences to be the cause.
     """
 
     def __init__(
-        self, dataset: Any, prior: ConfusionPrior, trace: float = 0.01, sharpening: float = 1.0, anchors: float = 1.0
+        self,
+        dataset: Any,
+        prior: ConfusionPrior,
+        trace: float = 0.01,
+        sharpening: float = 1.0,
+        anchors: float = 1.0,
+        balance: float = 0.0,
     ) -> None:
         self.dataset = dataset
         self.prior = prior
         self.trace = trace
         self.sharpening = sharpening
         self.anchors = anchors
+        self.balance = balance
+
+    @cached_property
+    def _balance_weight(self) -> float:
+        votes = self.dataset.cases.votes
+        unevenness = 1 - entropy(normalised(votes.counts.sum(axis=0))) / math.log(votes.classes)
+        return min(self.balance * votes.classes / votes.items * math.exp(-unevenness / NEARLY_EVEN), 1.0)
+
+    def _imbalance(self, probabilities: Tensor) -> Tensor:
+        items, classes = probabilities.shape
+        weight = self._balance_weight * min(items / (IN_A_BATCH * classes), 1) ** 2
+        return -weight * (classes * probabilities.mean(dim=0) + 0.1).log().mean()
+
+    def _sharpened(self, output: dict[str, Tensor]) -> Tensor:
+        probabilities = output["probabilities"].detach()
+        if self.sharpening == 1:
+            return probabilities
+        powers = torch.where(anchor_points(probabilities, self.anchors, output.get("clarity")), self.sharpening, 1.0)
+        return (powers[:, None] * probabilities.log()).softmax(dim=1)
 
     def __call__(self, output: dict[str, Tensor], batch: dict[str, Tensor]) -> Tensor:
         probabilities, matrices = output["probabilities"], output["matrices"]
@@ -70,9 +107,8 @@ class ConfusionLoss:
         pseudo_counts = self.prior.pseudo_counts(matrices.detach().cpu().numpy() * labels[:, None, None])
         pseudo_counts[labels == 0] = 0  # a rater who is absent from a fine-tuning keeps their matrix
         prior = -(matrices.new_tensor(pseudo_counts) * (matrices + TINY).log()).sum() / len(self.dataset)
-        powers = torch.where(clearest(probabilities.detach(), self.anchors), self.sharpening, 1.0)
-        sharpened = (powers[:, None] * probabilities.detach().log()).softmax(dim=1)
         likelihoods = label_likelihoods(matrices, batch, output.get("shifts"))
         of_network = label_losses(probabilities, likelihoods.detach(), batch["present"]).sum()
-        of_matrices = label_losses(sharpened, likelihoods, batch["present"]).sum()
-        return (of_network + of_matrices - of_matrices.detach()) / len(probabilities) + self.trace * trace + prior
+        of_matrices = label_losses(self._sharpened(output), likelihoods, batch["present"]).sum()
+        cross_entropy = (of_network + of_matrices - of_matrices.detach()) / len(probabilities)
+        return cross_entropy + self.trace * trace + prior + self._imbalance(probabilities)

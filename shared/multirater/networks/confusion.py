@@ -111,11 +111,13 @@ class ImageConfusionClassifier(ConfusionClassifier):
 
     @torch.jit.unused
     def forward_train(self, batch: Any) -> Any:
-        """Also the ``shifts`` of the log-odds, as ``(batch, annotations)``."""
+        """Also each image's ``clarity``, and the ``shifts`` of the log-odds as ``(batch, annotations)``."""
         outputs = self.outputs(batch["image"])
+        clarity = self.standardise(outputs[:, -1:])
         return {
             "probabilities": self.log_probabilities(outputs).exp(),
             "matrices": self.matrices(),
             "order": self.order,
-            "shifts": self.standardise(outputs[:, -1:]) * self.sensitivity[batch["rater"]],
+            "clarity": clarity[:, 0],
+            "shifts": clarity * self.sensitivity[batch["rater"]],
         }

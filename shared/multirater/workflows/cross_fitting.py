@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 FOLDS = 3
 FEWEST_PATIENTS = 60
 SAVING = ("ValidationHandler", "Checkpoints", "Progress")
-EVIDENCE = 3.0  # standard errors of held-out likelihood that another head must gain
+EVIDENCE = 2.0  # standard errors of held-out likelihood that another head must gain
 TEMPERATURE_SD = 0.3  # of its logarithm, before any label is seen
 
 
