@@ -42,7 +42,9 @@ test: $(DEV)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 -m "not slow"
 
 # The wheel, the archives and MONAI Label, each in an environment of its own; killed processes; a real browser.
-test-slow: $(DEV) $(LABEL)
+# tests/peers needs libraries that slow MONAI's import, and so are kept out of .venv.
+test-slow: $(DEV) $(LABEL) $(PEERS)
+	OMP_NUM_THREADS=1 .venv-peers/bin/python -m pytest -q tests/peers
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile -m slow
 
 lint: $(DEV)

@@ -11,10 +11,11 @@ from pathlib import Path
 from multirater.errors import one_line_errors
 from multirater.system.devices import keep_freed_memory
 
-from .crowds import labelme
+from .crowds import backbone, crowd_classifiers, crowd_labels
 from .digits import mnist, mnist_baselines, mnist_difficulty, mnist_skill
 from .experiments import EXPERIMENTS
 from .fusion import mask_fusion
+from .generated import generated, skill_intervals
 from .jobs import Job
 from .pages import data_folder, write_table
 from .planner import planner
@@ -32,8 +33,9 @@ def _planar(name: str, data: Path, runs: Path, jobs: int) -> dict[str, str]:
 MAKERS: dict[str, Callable[[Path, Path, int], dict[str, str]]] = {name: partial(_planar, name) for name in EXPERIMENTS}
 MAKERS |= {
     own.__name__: own
-    for own in (planner, liver, nodules, mnist, mnist_baselines, mnist_skill, mnist_difficulty, labelme, mask_fusion)
+    for own in (planner, liver, nodules, mnist, mnist_baselines, mnist_skill, mnist_difficulty, mask_fusion)
 }
+MAKERS |= {maker.__name__: maker for maker in (generated, skill_intervals, crowd_labels, crowd_classifiers, backbone)}
 
 
 def main() -> None:

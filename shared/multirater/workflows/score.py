@@ -112,13 +112,16 @@ def _by_file_name(labels: dict[str, str], names: Sequence[str]) -> dict[str, str
     return {name: labels[match] for name, match in matches.items() if match and users[match] == 1} | labels
 
 
-def _score_table(predictions: Path, table: LabelSet, dataset: Path, split: str | None) -> dict[str, bytes]:
+def _score_table(
+    predictions: Path, table: LabelSet, dataset: Path, split: str | None, reference: str | None
+) -> dict[str, bytes]:
     table, faults = table.checked()
     raise_faults(faults)
-    split, cases = select_split(with_truth(table.cases, dataset), split)
+    split, cases = select_split(with_truth(table.with_reference(reference).cases, dataset), split)
     labels = _by_file_name(_predicted_labels(predictions), [case.name for case in cases])
     _require_all(predictions, [case.name for case in cases if case.name not in labels], split)
-    summary, files = accuracy_files(cases, [labels[case.name] for case in cases], split)
+    grades = table.classes if table.ordered else None
+    summary, files = accuracy_files(cases, [labels[case.name] for case in cases], split, grades=grades)
     logger.info("Split %s, %d image(s): accuracy %.4f", split, len(cases), summary["accuracy"])
     return files
 
@@ -139,7 +142,7 @@ def score(
         raise InputError(f"{predictions} does not exist. Give a folder or a table of predictions.")
     data = find_data(dataset, settings)
     if isinstance(data, LabelSet):
-        files = _score_table(predictions, data, dataset, split)
+        files = _score_table(predictions, data, dataset, split, settings.reference)
     else:
         files = _score_masks(predictions, data, settings, split, samples)
     with exclusive(output):
