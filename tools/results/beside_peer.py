@@ -36,18 +36,19 @@ COLUMNS = {
 
 @dataclass(frozen=True)
 class Setup:
-    """The peer's steps on a data set, and the ``epoch_size`` of each of our runs of ten epochs, the shortest first."""
+    """The peer's steps on a data set, and the ``epochs`` of each of our runs, the shortest first."""
 
     folder: str
     steps: int
-    epoch_sizes: Sequence[int] = ()
+    epochs: Sequence[int]
+    epoch_size: int
     patch: Sequence[int] | None = None
 
 
 SETUPS = {
-    "hippocampus": Setup("hippocampus", 1400, (200,), (32, 48, 32)),
-    "chase": Setup("chase", 1400, (200, 400)),
-    "kidney": Setup("qubiq/kidney", 600, (200,)),
+    "hippocampus": Setup("hippocampus", 1400, (2, 6), 200, (32, 48, 32)),
+    "chase": Setup("chase", 1400, (2, 6), 560),
+    "kidney": Setup("qubiq/kidney", 600, (6,), 600),
 }
 
 
@@ -94,10 +95,10 @@ def beside_peer(data: Path, runs: Path, jobs: int, names: Sequence[str] = tuple(
         dataset = data / setup.folder
         dataset = manifest(dataset, folder / "data.csv") if name == "kidney" else dataset
         ours = []
-        for size in setup.epoch_sizes:
-            seconds = trained(dataset, folder / str(size), epochs=10, epoch_size=size)
-            bundle = folder / str(size) / "bundle"
-            ours.append((seconds / 60, evaluated(bundle, dataset, folder / str(size) / "scores")))
+        for epochs in setup.epochs:
+            seconds = trained(dataset, folder / str(epochs), epochs=epochs, epoch_size=setup.epoch_size)
+            bundle = folder / str(epochs) / "bundle"
+            ours.append((seconds / 60, evaluated(bundle, dataset, folder / str(epochs) / "scores")))
         votes = evaluated(bundle, dataset, folder / "votes", calibrate=False, draws=16)
         times = once(folder / "peers.json", partial(_peers, setup, dataset, bundle, folder))
         peers = {k: (times[k] / 60, json.loads((folder / k / "scores/metrics.json").read_bytes())) for k in times}

@@ -133,11 +133,14 @@ def conformal_factor(scores: Sequence[np.ndarray], patients: Sequence[str]) -> f
 
 
 def usual_range(values: Sequence[float] | np.ndarray, least_spread: float) -> tuple[float, float]:
-    """What a further positive value falls below or above only rarely, if their logarithms are normal."""
+    """What a further positive value falls below or above only rarely, if their logarithms are about normal.
+
+    Their spread is taken halfway to a robust one, so that one odd case does not make everything usual.
+    """
     logs = np.log(np.maximum(values, SMALLEST))
-    spread = max(logs.std(ddof=1), least_spread) * math.sqrt(1 + 1 / len(logs))
-    reach = min(stats.t.isf(FALSE_ALARMS, len(logs) - 1) * spread, 30)
-    return math.exp(logs.mean() - reach), math.exp(logs.mean() + reach)
+    spread = max((logs.std(ddof=1) + stats.median_abs_deviation(logs, scale="normal")) / 2, least_spread)
+    reach = min(stats.t.isf(FALSE_ALARMS, len(logs) - 1) * spread * math.sqrt(1 + 1 / len(logs)), 30)
+    return math.exp(np.median(logs) - reach), math.exp(np.median(logs) + reach)
 
 
 def usual_volumes(volumes: np.ndarray) -> list[float] | None:
