@@ -11,7 +11,7 @@ import subprocess
 import time
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -89,6 +89,12 @@ def serving(arguments: Sequence[str | Path], folder: Path, python: Path = PYTHON
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def our_app(bundles: Iterable[Path | str], studies: Path | str, folder: Path) -> AbstractContextManager[Server]:
+    """``multirater label``, from this source tree."""
+    arguments: list[str | Path] = ["-m", "multirater", "label", "--studies", studies, "--bundles", *bundles]
+    return serving(arguments, folder, PYTHONPATH=str(ROOT / "shared"))
 
 
 @contextmanager

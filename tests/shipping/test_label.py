@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 import multirater
 from files import LIDC, LIVER, MNIST, PROB, QUBIQ, TINY, abdomen, contents, dice, infer, read, rows, save, train
 from label_files import classify
-from label_server import ROOT, serving, stock_app
+from label_server import our_app, stock_app
 from multirater.data.phantoms import phantom
 from multirater.workflows.package import package
 
@@ -25,6 +25,7 @@ STOCK_PARTS = {
     "loss#base": {"_target_": "DiceCELoss"},
     "postprocessing#transforms": [{"_target_": "KeepLargestConnectedComponentd", "keys": "pred"}],
 }
+FOLDED = {"folds": 2, "rater_model": "confusion"}
 
 
 def studies(folder, count):
@@ -47,12 +48,19 @@ def segments(value):
     return [{"name": "marker", "idx": 1}, {"name": "foreground", "idx": value}]
 
 
+def refusal(ask, *arguments, **options):
+    """The message of a request that gets the status 400."""
+    with pytest.raises(requests.HTTPError, match="^400") as raised:
+        ask(*arguments, **options)
+    return raised.value.response.json()["detail"]
+
+
 @pytest.fixture(scope="module")
 def variants(phantoms, tmp_path_factory):
-    """A bundle of MONAI's own parts and a cross-validated one, by name."""
+    """A bundle of MONAI's own parts and a cross-validated one that estimates the truth, by name."""
     folder = tmp_path_factory.mktemp("variants")
     bundles = {}
-    for name, settings in {"swapped": STOCK_PARTS, "folded": TINY | {"folds": 2}}.items():
+    for name, settings in {"swapped": STOCK_PARTS, "folded": TINY | FOLDED}.items():
         bundles[name] = train(phantoms, folder / name, epochs=2, epoch_size=400, batch_size=8, **settings)
         (bundles[name] / "docs/data_license.txt").write_text("Generated phantoms.")
     return bundles
@@ -72,6 +80,7 @@ def test_all_bundles_load_together(stock, archives, variants):
     assert models.keys() == archives.keys() | variants.keys()
     assert models["omba_unet_liver3d"]["labels"] == {"liver": 1, "tumour": 2}
     assert models["mine"]["config"]["map"][-2:] == ["rater_eroded", "rater_unchanged"]
+    assert [name for name, model in models.items() if "truth" in model["config"].get("map", ())] == ["folded"]
 
 
 def test_a_volume_comes_back_as_the_command_writes_it(stock, tmp_path):
@@ -117,7 +126,11 @@ def test_stock_parts_and_folds_answer_as_the_command_does(stock, variants, name,
     assert np.array_equal(
         read(stock.infer(name, path, draws=9, map="probability")[0])[..., 0], (probability * 255).round()
     )
-    if name == "swapped":
+    if name == "folded":
+        assert np.array_equal(
+            read(stock.infer(name, path, draws=9, map="truth")[0])[..., 0], read(written / "truth.nii.gz")
+        )
+    else:
         assert ndimage.label(consensus, np.ones((3, 3)))[1] == 1 < ndimage.label(probability > 0.5, np.ones((3, 3)))[1]
 
 
@@ -132,18 +145,33 @@ def test_a_digit_is_classified_as_by_the_command(stock, tmp_path):
 
 
 def test_a_ct_bundle_refuses_an_image_that_is_not_in_hounsfield_units(stock, tmp_path):
-    with pytest.raises(requests.HTTPError):
-        stock.infer("omba_unet_qubiq", save(tmp_path / "grey.png", np.eye(64, dtype=np.uint8)))
-    stock.call("GET", "/info/")  # the error is logged after it is answered
-    assert "is not a CT in Hounsfield units" in (stock.folder / "server.log").read_text(encoding="utf-8")
+    grey = save(tmp_path / "grey.png", np.eye(64, dtype=np.uint8))
+    assert "is not a CT in Hounsfield units" in refusal(stock.infer, "omba_unet_qubiq", grey)
+
+
+def test_a_reply_has_the_figures_of_the_command_and_a_known_raters_style(stock, trained, tmp_path):
+    image = stock.folder / "studies/s2.nii.gz"
+    written = infer(trained, image, tmp_path, draws=2) / "s2"
+    summary = read(written / "summary.json")
+    answer, said = stock.infer("mine", image, map="my_style", client_id="Eroded")
+    assert np.array_equal(read(answer)[..., 0], read(written / "rater_eroded.nii.gz"))
+    assert said["structures"]["foreground"].items() <= summary.items()
+    assert all(said[name] == summary[name] for name in ("volume_interval", "expected_dice", "review", "review_reasons"))
+
+
+def test_an_unknown_choice_is_told_the_valid_ones(stock):
+    image = stock.folder / "studies/s0.nii.gz"
+    assert "rater_dilated, rater_eroded, rater_unchanged" in refusal(stock.infer, "mine", image, map="rater_nobody")
+    assert "consensus, probability" in refusal(stock.infer, "mine", image, map="truth")
+    assert "all, foreground" in refusal(stock.infer, "mine", image, structure="spleen")
+    assert "whole number" in refusal(stock.infer, "mine", image, draws=0)
+    assert "no image of that id" in refusal(stock.call, "POST", "/infer/mine", params={"image": "absent"})
 
 
 def test_weights_that_do_not_fit_give_no_answer(stock):
     torch.save({"other": torch.zeros(1)}, stock.folder / "monaibundle/model/mine/models/wrong.pt")
-    with pytest.raises(requests.HTTPError):
-        stock.infer("mine", stock.folder / "studies/s0.nii.gz", model_filename="wrong.pt")
-    stock.call("GET", "/info/")  # the error is logged after it is answered
-    assert "does not fit network_def" in (stock.folder / "server.log").read_text(encoding="utf-8")
+    image = stock.folder / "studies/s0.nii.gz"
+    assert "does not fit network_def" in refusal(stock.infer, "mine", image, model_filename="wrong.pt")
 
 
 def test_training_on_unnamed_masks_learns_them_and_keeps_the_raters_apart(stock, trained, tmp_path):
@@ -164,6 +192,7 @@ def test_training_on_unnamed_masks_learns_them_and_keeps_the_raters_apart(stock,
     assert (np.diff([mask.sum() for mask in after]) > 0.5 * np.diff([mask.sum() for mask in before])).all()
     models = stock.folder / "monaibundle/model/mine/models"
     assert (models / "model_before_label.pt").read_bytes() == (trained / "models/model.pt").read_bytes()
+    assert not stock.infer("mine", stock.folder / "studies/s0.nii.gz")[1]["structures"]["foreground"]["calibrated"]
 
 
 @pytest.mark.parametrize("bundle", [LIDC, PROB], ids=lambda bundle: bundle.name)
@@ -185,7 +214,7 @@ def test_stock_parts_and_folds_are_fine_tuned_in_place(stock, variants, name, tm
     before = torch.load(variants[name] / "models/model.pt")
     after = torch.load(stock.folder / "monaibundle/model" / name / "models/model.pt")
     assert after.keys() == before.keys()
-    assert 0 < max((before[key] - after[key]).abs().max() for key in before) < 0.1
+    assert 0 < max((before[key] - after[key]).abs().max() for key in before if "reliability" not in key) < 0.1
 
 
 def test_stock_training_reads_label_info_by_name(stock, tmp_path):
@@ -198,12 +227,11 @@ def test_stock_training_reads_label_info_by_name(stock, tmp_path):
 
 def test_our_app_serves_the_most_uncertain_and_trains_on_every_annotator(trained, tmp_path):
     masks, untouched = studies(tmp_path / "studies", 5), contents(trained)
-    arguments = ["-m", "multirater", "label", "--studies", "studies", "--bundles", trained, "omba_unet_lidc"]
-    with serving(arguments, tmp_path, PYTHONPATH=str(ROOT / "shared")) as server:
+    with our_app([trained, "omba_unet_lidc"], "studies", tmp_path) as server:
         assert "host = 127.0.0.1" in (tmp_path / "server.log").read_text(encoding="utf-8")
         server.finish("scoring", "epistemic")
-        written = infer(trained, tmp_path / "studies", tmp_path / "out", draws=50)
-        ranked = sorted(masks, key=lambda name: -read(written / name / "summary.json")["epistemic"])
+        written = infer(trained, tmp_path / "studies", tmp_path / "out", draws=2)
+        ranked = [row["case"] for row in rows(written / "cases.csv")]
 
         def next_for(annotator):
             return server.call("POST", "/activelearning/epistemic", json={"client_id": annotator}).json().get("id")
@@ -216,11 +244,21 @@ def test_our_app_serves_the_most_uncertain_and_trains_on_every_annotator(trained
                 server.save_label(name, label, client_id=annotator, label_info=segments(value))
         assert (next_for("ann"), next_for("Cy")) == (None, ranked[0])
         server.finish("train", "mine", max_epochs=3, val_split=0)
-        ann, bo = (
-            read(server.infer("mine", tmp_path / "studies/s0.nii.gz", map=f"rater_{rater}")[0]).sum()
-            for rater in ("ann", "../$bo")
-        )
+        record = server.call("GET", "/info/").json()["train_stats"]["mine"]
+        assert record["served"] == "1"
+        assert record["trainings"]["1"]["score"] > record["trainings"]["1"]["previous_score"] > 0.5
+        image = tmp_path / "studies/s0.nii.gz"
+        ann, bo = (read(server.infer("mine", image, map="my_style", client_id=who)[0]).sum() for who in drawn)
         assert 0 < ann < masks["s0"].sum() < bo
+
+        def serve(version):
+            return server.call("POST", "/train/mine", params={"run_sync": True}, json={"version": version}).json()
+
+        assert serve(0)["served"] == server.infer("mine", image)[1]["version"] == "0"
+        assert "rater_dilated" in refusal(server.infer, "mine", image, rater="ann")
+        assert server.infer("mine", image, rater="ann", version=1)[1]["map"] == "rater_ann"
+        assert "new, 0, 1" in refusal(serve, 2)
+        assert "mine, omba_unet_lidc" in refusal(server.infer, "yours", image)
 
         ball = np.linalg.norm((np.indices((160, 150, 12)).T - [30, 110, 6]) * [0.7, 0.7, 2.5], axis=-1).T < 6
         noise = np.random.default_rng(0).normal(0, 20, ball.shape)
@@ -229,13 +267,16 @@ def test_our_app_serves_the_most_uncertain_and_trains_on_every_annotator(trained
         assert dice(read(answer) > 0, ball) > 0.75
         np.testing.assert_allclose(nib.load(answer).affine, nib.load(scan).affine, atol=1e-4)
     assert contents(trained) == untouched
-    assert multirater.load(tmp_path / "label_work/model/mine/1").plan.raters == ["../$bo", "ann"]
+    assert multirater.load(tmp_path / "label_work/model/mine/1").plan.raters == [
+        *multirater.load(trained).plan.raters,
+        "../$bo",
+        "ann",
+    ]
 
 
 def test_our_app_does_not_start_on_weights_that_do_not_fit(trained, tmp_path):
     torch.save({"other": torch.zeros(1)}, shutil.copytree(trained, tmp_path / "broken") / "models/model.pt")
-    arguments = ["-m", "multirater", "label", "--studies", ".", "--bundles", "broken"]
-    refusal = pytest.raises(RuntimeError, match=r"(?m)^error: .* does not fit network_def")
-    with refusal, serving(arguments, tmp_path, PYTHONPATH=str(ROOT / "shared")):
+    refused = pytest.raises(RuntimeError, match=r"(?m)^error: .* does not fit network_def")
+    with refused, our_app(["broken"], ".", tmp_path):
         pass
     assert not (tmp_path / "label_work").exists()

@@ -16,7 +16,7 @@ MAIN = b"from multirater.label.app import MultiRaterApp\n"  # Label looks for th
 
 
 def serve(studies: Path, bundles: Sequence[Path], work_dir: Path, host: str, port: int) -> None:
-    """Become the server. A bundle is copied to ``work_dir`` once, and later starts go on from its latest version."""
+    """Become the server. A bundle is copied to ``work_dir`` once, and later starts go on from its served version."""
     names = [bundle.name for bundle in bundles]
     if not studies.is_dir():
         raise InputError(f"{studies} is no folder. Give --studies a folder of images.")

@@ -6,64 +6,73 @@ the command, and the item travels in that tensor's metadata.
 """
 
 import copy
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from monai.data import MetaTensor
 
 from ..data.cases import UNNAMED, Case
+from ..data.settings import Structures
 from ..data.structures import is_inside
 from ..errors import InputError
 from ..inference import classes, inferer, outputs, postprocessing
+from ..inference.case_list import doubt
 from ..inference.prediction import Result
 from ..io.formats import read_file
 from ..io.image import Image
 from ..io.points import Mark
+from ..io.weights import WEIGHTS
 from ..networks.blocks import folded
 from ..planning.class_plan import read_item
-from ..planning.plan import Plan
-from ..planning.stored import escape
 from ..transforms import load as transforms
-
-Request = dict[str, Any]
+from .choices import (
+    ALL,
+    CONSENSUS,
+    DEFAULT,
+    RATER,
+    SCALES,
+    Request,
+    bad_request,
+    chosen,
+    is_set,
+    maps,
+    named_raters,
+    option,
+    wanted_rater,
+)
+from .choices import map_choices as map_choices
+from .choices import structure_choices as structure_choices
 
 ITEM = "multirater_item"
-SCALES = {"probability": 255, "disagreement": 1020, "epistemic": 1020}  # viewers cast to 8 bits
-ALL = "all"
 OUTPUTS = ("labels", "pred")  # Label restores the metadata's first output, which must exist, but writes "pred"
+FIGURES = ("volume_interval", "expected_dice", "review", "review_reasons")
+FOLDED: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # Label makes a new network whenever its weights change
+DRAWING = threading.Lock()  # a network holds the draws of one request at a time
 
 
-def map_choices(plan: Plan) -> list[str]:
-    """What a request may ask for as its ``map``."""
-    return ["consensus", *SCALES, *([] if plan.anonymous else (escape(f"rater_{rater}") for rater in plan.raters))]
+@dataclass(frozen=True)
+class Answer:
+    """A prediction, with the map and the structures that the request asked for."""
 
-
-def structure_choices(plan: Plan) -> list[str]:
-    """What a request may ask for as its ``structure``."""
-    return [ALL, *map(escape, plan.structures)]
-
-
-def _option(request: Request, name: str, default: str) -> str:
-    """A drop-down arrives whole when nothing was chosen."""
-    value = request.get(name) or default
-    return str(value[0] if isinstance(value, list) else value)
-
-
-def _chosen(request: Request, name: str, choices: list[str]) -> str:
-    wanted = _option(request, name, choices[0])
-    for choice in choices:
-        if wanted in (choice, escape(choice)):
-            return choice
-    raise InputError(f"There is no {name} called {wanted!r}. Choose one of {', '.join(choices)}.")
+    result: Result
+    map: str
+    structures: Sequence[str]
 
 
 def _plan_for(request: Request, plan: Any) -> Any:
-    is_assumed = _option(request, "assume_hounsfield", "").lower() == "true"
-    return replace(plan, assume_hounsfield=True) if is_assumed else plan
+    return replace(plan, assume_hounsfield=True) if is_set(request, "assume_hounsfield") else plan
+
+
+def _image_path(request: Request) -> Path:
+    if not request["image_path"]:
+        raise InputError("The studies have no image of that id. Give one that /datastore lists, or upload a file.")
+    return Path(request["image_path"])
 
 
 def _with_item(request: Request, item: dict[str, Any]) -> Request:
@@ -91,7 +100,7 @@ class LabelStep:
     """Iterates to its ``_step``, which takes Label's request and returns it with more keys."""
 
     def __iter__(self: Any) -> Iterator[Callable[[Request], Request]]:
-        yield self._step
+        yield bad_request()(self._step)
 
 
 class PrepareCase(transforms.PrepareCase, LabelStep):
@@ -99,9 +108,9 @@ class PrepareCase(transforms.PrepareCase, LabelStep):
 
     def _step(self, request: Request) -> Request:
         """For a bundle with a tracker, each click in ``foreground`` is a voxel to start from."""
-        path = Path(request["image_path"])
+        path = _image_path(request)
         plan = _plan_for(request, self.plan)
-        item = {"structures": self.plan.structures, "draws": request.get("draws")}
+        item = {"structures": self.plan.structures, "request": dict(request)}
         if self.tracker and (clicks := request.get("foreground")):
             source = _scan(path)
             marks = [Mark.within(source, click, "foreground") for click in clicks]
@@ -115,66 +124,99 @@ class LoadItems(classes.LoadItems, LabelStep):
     __doc__ = classes.LoadItems.__doc__
 
     def _step(self, request: Request) -> Request:
-        path = Path(request["image_path"])
+        path = _image_path(request)
         source = read_item(Case(path.name, {UNNAMED: path}), self.plan.spatial_dims)
         image = _plan_for(request, self.plan).prepare(source)
         return _with_item(request, {"source": source, "image": image, "classes": self.plan.classes})
 
 
-def _requested(inputs: torch.Tensor, network: Any) -> dict[str, Any] | None:
-    """The item, if the call comes from Label. It loads weights leniently, and would answer from random ones."""
-    if not isinstance(inputs, MetaTensor) or ITEM not in inputs.meta:
-        return None
+def _item(inputs: torch.Tensor) -> dict[str, Any] | None:
+    """None unless the call comes from Label."""
+    return inputs.meta.get(ITEM) if isinstance(inputs, MetaTensor) else None
+
+
+def _folded(network: Any) -> Any:
+    """Label loads weights leniently, and would answer from random ones."""
     if network.unmatched:
         raise InputError(f"model.pt does not fit network_def at {network.unmatched}. Use the config that trained it.")
-    return dict(inputs.meta[ITEM])
+    if network not in FOLDED:
+        FOLDED[network] = folded(network)
+    return FOLDED[network]
 
 
 class HypothesisInferer(inferer.HypothesisInferer):
     __doc__ = inferer.HypothesisInferer.__doc__
 
-    def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> list[Result]:
-        if (item := _requested(inputs, network)) is None:
+    def _for_request(self, request: Request, rater: str | None) -> inferer.HypothesisInferer:
+        adapted = copy.copy(self)
+        adapted.raters = [] if rater is None else [rater]
+        if self.calibration and option(request, "model_filename", Path(WEIGHTS).name) != Path(WEIGHTS).name:
+            adapted.calibration = None
+            adapted.draws = max(self.draws, inferer.DRAWS)
+        if (draws := option(request, "draws", DEFAULT)) != DEFAULT:
+            adapted.draws = inferer.checked_count("draws", int(draws) if draws.isdecimal() else draws)
+        return adapted
+
+    def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> list[Any]:
+        if (item := _item(inputs)) is None:
             return super().__call__(inputs, network, *args, **kwargs)
-        draws = self.draws if item["draws"] is None else item["draws"]
-        for_request = copy.copy(self)
-        for_request.draws = inferer.checked_count("draws", int(draws) if str(draws).isdecimal() else draws)
-        return [for_request.predict(item, folded(network))]
+        with bad_request(), DRAWING:
+            request = item["request"]
+            structure = chosen(request, "structure", [ALL, *self.plan.structures])
+            rater = wanted_rater(request, named_raters(self.plan, network))
+            result = self._for_request(request, rater).predict(item, _folded(network))
+            hypotheses = [] if network.named else next(iter(result.values())).names
+            name = RATER + rater if rater else chosen(request, "map", maps(self.plan, network) + hypotheses)
+        return [Answer(result, name, list(result) if structure == ALL else [structure])]
 
 
 class ClassInferer(classes.ClassInferer):
     __doc__ = classes.ClassInferer.__doc__
 
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> np.ndarray:
-        if (item := _requested(inputs, network)) is None:
+        if (item := _item(inputs)) is None:
             return super().__call__(inputs, network)
-        return super().__call__(item["image"][None], folded(network))
+        with bad_request():
+            return super().__call__(item["image"][None], _folded(network))
+
+
+def _report(answer: Answer) -> dict[str, Any]:
+    """Each structure's summary, and beside them the figures of the least certain one that was asked for."""
+    summaries = {key: outputs.summary(each, each.sampling.max_samples) for key, each in answer.result.items()}
+    structure = max(answer.structures, key=lambda key: doubt(summaries[key]))
+    return {
+        "map": answer.map,
+        "scale": SCALES.get(answer.map, 1),
+        "structures": summaries,
+        "epistemic": max(summary["epistemic"] for summary in summaries.values()),
+        "least_certain": structure,
+        **{name: summaries[structure][name] for name in FIGURES},
+    }
+
+
+def _label_map(answer: Answer, structures: Structures) -> np.ndarray:
+    """Masks are numbered by structure, inner ones on top. A map is the highest over the structures, in 8 bits."""
+    result, name = answer.result, answer.map
+    first = next(iter(result.values()))
+    voxels = np.zeros(first.grid.shape, np.uint8, order="F")
+    depths = {key: sum(is_inside(structures[key], other) for other in structures.values()) for key in result}
+    for key in sorted(answer.structures, key=depths.__getitem__):
+        if name in SCALES:
+            np.maximum(voxels, (getattr(result[key], name) * SCALES[name]).round(), voxels, casting="unsafe")
+        else:
+            voxels[result[key].mask([CONSENSUS, *first.names].index(name))] = list(result).index(key) + 1
+    return voxels
 
 
 class Postprocess(postprocessing.Postprocess, LabelStep):
     __doc__ = postprocessing.Postprocess.__doc__
 
     def _step(self, request: Request) -> Request:
-        """Masks are numbered by structure, inner ones on top. A map is the highest over the structures, in 8 bits."""
         item = request["image"].meta[ITEM]
-        result = self(request)["pred"]
-        first = next(iter(result.values()))
-        name = _chosen(request, "map", ["consensus", *SCALES, *first.names])
-        wanted = _chosen(request, "structure", [ALL, *result])
-        answer = np.zeros(first.grid.shape, np.uint8, order="F")
-        structures = item["structures"]
-        depths = {key: sum(is_inside(structures[key], other) for other in structures.values()) for key in result}
-        for key in sorted(result if wanted == ALL else [wanted], key=depths.__getitem__):
-            if name in SCALES:
-                np.maximum(answer, (getattr(result[key], name) * SCALES[name]).round(), answer, casting="unsafe")
-            else:
-                answer[result[key].mask(["consensus", *first.names].index(name))] = list(result).index(key) + 1
-        summaries = {key: outputs.summary(result[key], result[key].sampling.max_samples) for key in result}
-        report = {"map": name, "scale": SCALES.get(name, 1), "structures": summaries}
-        report["epistemic"] = max(summary["epistemic"] for summary in summaries.values())
-        masks = dict.fromkeys(OUTPUTS, _as_label_writes(answer, item["source"]))
+        answer = replace(request["pred"], result=self({"pred": request["pred"].result})["pred"])
+        masks = dict.fromkeys(OUTPUTS, _as_label_writes(_label_map(answer, item["structures"]), item["source"]))
         geometry = {"affine": request["image"].meta["original_affine"]}
-        return request | masks | {"pred_meta_dict": geometry, "result": report}
+        return request | masks | {"pred_meta_dict": geometry, "result": _report(answer)}
 
 
 class KeepProbabilities(LabelStep):

@@ -1,8 +1,7 @@
-"""A model's versions: inference with the latest, and fine-tuning it into the next."""
+"""Label's tasks for a model with versions."""
 
-import subprocess
-import sys
 import threading
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,51 +10,57 @@ from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 from monailabel.interfaces.tasks.train import TrainTask
 from monailabel.tasks.infer.bundle import BundleInferTask
 
-from ..data.structures import numbered
-from ..planning.stored import load_plan
-from ..system.files import exclusive
-from ..workflows.model import open_bundle
+from ..io.weights import WEIGHTS
+from ..workflows.run import read_configs
+from .choices import Request, chosen
+from .training import train, training_options
+from .versions import Versions
 
-LEARNING_RATE = 0.002
+SERVED = "served"
+KEPT_OPEN = 2  # versions of a model
 
 
-class Versions:
-    """Numbered bundles in a folder. Each training adds one, since new annotators mean a new network."""
+class VersionTask(BundleInferTask):
+    """Label's own task for a bundle, with weights loaded strictly, and with its parts built once for all requests."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        parser = open_bundle(self.latest)[0]
-        self.segments = "structures" in parser["plan"]
-        self.takes_clicks = bool(parser.get("tracker"))
+    def __init__(self, bundle: Path) -> None:
+        takes_clicks = bool(read_configs(bundle, ["inference.json"]).get("tracker"))
+        kind = InferType.DEEPGROW if takes_clicks else InferType.SEGMENTATION
+        super().__init__(str(bundle), {}, type=kind, add_post_restore=False, load_strict=True)
+        if takes_clicks:
+            self.dimension = 3  # so that viewers send the whole scan
+        self.steps_before = super().pre_transforms(self.config())
+        self.bundle_inferer = super().inferer()
+        self.steps_after = super().post_transforms()
 
-    @property
-    def latest(self) -> Path:
-        """The folder of the highest version."""
-        return max((path for path in self.folder.iterdir() if path.name.isdecimal()), key=lambda path: int(path.name))
+    def pre_transforms(self, data: Any = None) -> Any:
+        return self.steps_before
+
+    def inferer(self, data: Any = None) -> Any:
+        return self.bundle_inferer
+
+    def post_transforms(self, data: Any = None) -> Any:
+        return self.steps_after
 
 
 class Inference(InferTask):
-    """Label's own task for a bundle, with weights loaded strictly, made anew once training has added a version."""
+    """Answers with the served version, or with the one that a request names."""
 
     def __init__(self, versions: Versions) -> None:
         self.versions = versions
-        self.lock = threading.Lock()  # Label's task rewrites its config for each request
-        self.bundle: Path | None = None
-        task = self._task()
+        self.lock = threading.Lock()  # opening a bundle changes sys.path
+        self.open = lru_cache(KEPT_OPEN)(lambda bundle, modified: VersionTask(bundle))
+        task = self._task(versions.served)
         super().__init__(task.type, task.labels, task.dimension, task.description)
 
-    def _task(self) -> BundleInferTask:
-        if (latest := self.versions.latest) != self.bundle:
-            kind = InferType.DEEPGROW if self.versions.takes_clicks else InferType.SEGMENTATION
-            self.task = BundleInferTask(str(latest), {}, type=kind, add_post_restore=False, load_strict=True)
-            self.bundle = latest
-            if self.versions.takes_clicks:
-                self.task.dimension = 3  # so that viewers send the whole scan
-        return self.task
+    def _task(self, bundle: Path) -> VersionTask:
+        with self.lock:
+            return self.open(bundle, (bundle / WEIGHTS).stat().st_mtime_ns)
 
     def info(self) -> dict[str, Any]:
-        with self.lock:
-            return dict(self._task().info())
+        served = self.versions.served
+        info = self._task(served).info()
+        return {**info, "version": served.name, "config": info["config"] | {"version": [SERVED, *self.versions.names]}}
 
     def config(self) -> dict[str, Any]:
         return dict(self.info()["config"])
@@ -63,42 +68,26 @@ class Inference(InferTask):
     def is_valid(self) -> bool:
         return True
 
-    def __call__(self, request: dict[str, Any]) -> Any:
-        with self.lock:
-            return self._task()(request)
+    def __call__(self, request: Request) -> Any:
+        version = chosen(request, "version", [SERVED, *self.versions.names])
+        bundle = self.versions.served if version == SERVED else self.versions.folder / version
+        file, reply = self._task(bundle)({"logging": "WARNING"} | request)
+        return file, reply | {"version": bundle.name}
 
 
 class Training(TrainTask):
-    """Runs the bundle's training on the studies, with each annotator as a rater. Only a whole version is served."""
+    """Fine-tunes on the studies, with each annotator as a rater. Its ``stats`` are the record of the versions."""
 
     def __init__(self, versions: Versions, studies: str) -> None:
-        super().__init__("Fine-tunes on each annotator's own labels")
+        super().__init__("Fine-tunes on each annotator's own labels, and serves the result if it is no worse")
         self.versions = versions
-        self.studies = studies
+        self.studies = Path(studies)
 
     def config(self) -> dict[str, Any]:
-        return {"max_epochs": 10, "epoch_size": 200, "val_split": 0.2}
+        return training_options(self.versions)
 
-    def __call__(self, request: dict[str, Any], datastore: Datastore) -> dict[str, Any]:
-        folder = self.versions.folder
-        output = folder / "unfinished" / folder.name
-        chosen = self.config() | request
-        with exclusive(folder):
-            plan: Any = load_plan(self.versions.latest)
-            settings = {
-                "config_file": repr(str(self.versions.latest / "configs/train.json")),
-                "dataset_dir": self.studies,
-                "output_dir": output,
-                "finetune": True,
-                "overwrite": True,
-                "raters": "anonymous" if plan.anonymous else "named",
-                "structures": {name: list(values) for name, values in numbered(plan.structures).items()},
-                "epochs": int(chosen["max_epochs"]),
-                "epoch_size": int(chosen["epoch_size"]),
-                "val_fraction": float(chosen["val_split"]),
-                "learning_rate": LEARNING_RATE,
-            }
-            options = [f"--{name}={value}" for name, value in settings.items()]
-            subprocess.run([sys.executable, "-m", "monai.bundle", "run", *options], check=True)
-            version = output.rename(folder / str(int(self.versions.latest.name) + 1))
-        return {"version": version.name, "raters": list(load_plan(version).raters)}
+    def stats(self) -> dict[str, Any]:
+        return self.versions.record()
+
+    def __call__(self, request: Request, datastore: Datastore) -> dict[str, Any]:
+        return train(self.versions, self.studies, request)
