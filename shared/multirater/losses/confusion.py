@@ -7,12 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.optim.lr_scheduler import LRScheduler
 
+from ..errors import InputError
 from ..fusion.annotators import ConfusionPrior, entropy
 from ..fusion.em import normalised
 
 TINY = 1e-8
 MOST_SHIFT = 10.0
+PASSES = 12  # over the training set, after which anchors count no more than other images
 NEARLY_EVEN = 0.05  # the labels' entropy falls short of its most by about this share
 IN_A_BATCH = 12  # items per class, for a batch to show the classes' shares
 
@@ -63,6 +66,7 @@ class ConfusionLoss:
         anchors: their share of each class's images in a batch.
         balance: a prior of so many items per class that the classes are equally common. It fades where the labels are
             too uneven for raters' preferences to be the cause.
+        schedule: it counts the steps.
     """
 
     def __init__(
@@ -73,13 +77,17 @@ class ConfusionLoss:
         sharpening: float = 1.0,
         anchors: float = 1.0,
         balance: float = 0.0,
+        schedule: LRScheduler | None = None,
     ) -> None:
+        if not 0 < anchors <= 1:
+            raise InputError(f"loss#anchors is {anchors}. Give a share above 0, and at most 1.")
         self.dataset = dataset
         self.prior = prior
         self.trace = trace
         self.sharpening = sharpening
         self.anchors = anchors
         self.balance = balance
+        self.schedule = schedule
 
     @cached_property
     def _balance_weight(self) -> float:
@@ -92,12 +100,17 @@ class ConfusionLoss:
         weight = self._balance_weight * min(items / (IN_A_BATCH * classes), 1) ** 2
         return -weight * (classes * probabilities.mean(dim=0) + 0.1).log().mean()
 
-    def _sharpened(self, output: dict[str, Tensor]) -> Tensor:
+    def _of_matrices(self, output: dict[str, Tensor], likelihoods: Tensor, present: Tensor) -> Tensor:
+        """At first only anchors count. Others join as the network comes to know the anchors' labels by heart."""
         probabilities = output["probabilities"].detach()
         if self.sharpening == 1:
-            return probabilities
-        powers = torch.where(anchor_points(probabilities, self.anchors, output.get("clarity")), self.sharpening, 1.0)
-        return (powers[:, None] * probabilities.log()).softmax(dim=1)
+            return label_losses(probabilities, likelihoods, present).sum()
+        is_anchor = anchor_points(probabilities, self.anchors, output.get("clarity"))[:, None]
+        sharpened = (torch.where(is_anchor, self.sharpening, 1.0) * probabilities.log()).softmax(dim=1)
+        passes = self.schedule.last_epoch * len(probabilities) / len(self.dataset) if self.schedule else math.inf
+        of_others = min(passes / PASSES, 1)
+        of_anchors = (1 - of_others * (1 - self.anchors)) / self.anchors
+        return label_losses(sharpened, likelihoods, present * torch.where(is_anchor, of_anchors, of_others)).sum()
 
     def __call__(self, output: dict[str, Tensor], batch: dict[str, Tensor]) -> Tensor:
         probabilities, matrices = output["probabilities"], output["matrices"]
@@ -109,6 +122,6 @@ class ConfusionLoss:
         prior = -(matrices.new_tensor(pseudo_counts) * (matrices + TINY).log()).sum() / len(self.dataset)
         likelihoods = label_likelihoods(matrices, batch, output.get("shifts"))
         of_network = label_losses(probabilities, likelihoods.detach(), batch["present"]).sum()
-        of_matrices = label_losses(self._sharpened(output), likelihoods, batch["present"]).sum()
+        of_matrices = self._of_matrices(output, likelihoods, batch["present"])
         cross_entropy = (of_network + of_matrices - of_matrices.detach()) / len(probabilities)
         return cross_entropy + self.trace * trace + prior + self._imbalance(probabilities)
