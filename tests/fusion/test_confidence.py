@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from label_files import crowd, misled
+from multirater.data.votes import Votes
 from multirater.fusion import confidence, pooled_fusion
 from multirater.fusion.annotators import ConfusionPrior, skills
 from multirater.fusion.confidence import calibrated_fusion, calibrated_pooled_fusion
@@ -54,3 +55,11 @@ def test_known_grades_make_fusion_more_accurate():
 def test_a_known_raters_errors_fall_off_with_the_grades_between():
     (stated,) = ConfusionPrior.from_skills(["a"], 3, 1, [("a", 0.75)], ordered=True).stated
     np.testing.assert_allclose(stated[:2], [[0.75, 0.2, 0.05], [0.125, 0.75, 0.125]], atol=1e-8)
+
+
+@pytest.mark.parametrize(("labels", "expected"), [(1, [0, 1, 2]), (6, [1, 0, 2])])
+def test_one_trusted_label_on_a_misread_image_renames_no_class_but_several_do(labels, expected):
+    prior = ConfusionPrior.from_skills(["expert"], 3, 1, [("expert", 1.0)])
+    votes = Votes(np.arange(labels), np.zeros(labels, int), np.zeros(labels, int), labels, 1, 3)
+    probabilities = np.tile([0.0, 1.0, 0.0], (labels, 1))
+    assert prior.renaming(votes, probabilities, prior.stated, np.arange(3)).tolist() == expected

@@ -88,7 +88,7 @@ def test_neither_the_truth_nor_the_order_of_rows_reaches_training(learned, table
 def test_a_few_trusted_labels_fix_a_crowd_that_is_mostly_wrong(tmp_path):
     table = vector_table(tmp_path / "data", {"a": 0.25, "b": 0.25, "c": 0.25, "expert": 1}, shown={"expert": 9})
     assert accuracy(train_classifier(table, tmp_path / "fooled"), table, tmp_path / "x") < 0.2
-    helped = train_classifier(table, tmp_path / "helped", priors={"expert": 0.99})
+    helped = train_classifier(table, tmp_path / "helped", priors={"expert": 0.99}, cross_fit=True)
     assert accuracy(helped, table, tmp_path / "y") > 0.9
     assert [float(row["skill"]) for row in rows(helped / "raters.csv")] == pytest.approx(
         [1, 0.25, 0.25, 0.25], abs=0.08

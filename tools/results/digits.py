@@ -90,7 +90,7 @@ def mnist_skill(data: Path, runs: Path, jobs: int) -> dict[str, str]:
     trials = {}
     for (kind, skill), seeds in CROWDS.items():
         settings = SMALL | {"crowd#labels": "one", "crowd#annotators": kind, "crowd#skill": skill}
-        variants = [PAPERS_LOSS, {}, TRUSTED]
+        variants: list[dict[str, Any]] = [PAPERS_LOSS, {}, TRUSTED]
         trials[DIGITS.Crowd(kind, skill)] = [
             [_trial(data, runs, [], settings | variant | {"seed": seed}) for seed in range(count)]
             for variant, count in zip(variants, seeds, strict=True)

@@ -16,6 +16,8 @@ from .em import FLOOR, Fused, confusions, estimate, normalised, posterior
 PRIOR_LABELS = 20.0  # per class: what a stated skill is worth
 SKILL_LABELS = 6.0  # what the crowd's skill is worth to a rater's
 NEXT_GRADE = 0.25  # an error's odds against one that is a grade smaller
+NETWORK_ERROR = 0.2  # of the items on which a known rater's labels name the classes
+NAME_ODDS = 5.0  # for the crowd's name of a class, against all other names together
 LEAST_INFORMATIVE = 0.05
 WANTED = 200
 
@@ -90,16 +92,18 @@ class ConfusionPrior:
         added[self.known] = PRIOR_LABELS * self.stated
         return added
 
-    def renaming(self, votes: Votes, probabilities: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    def renaming(self, votes: Votes, probabilities: np.ndarray, matrices: np.ndarray, order: np.ndarray) -> np.ndarray:
         """Which of a network's classes each true class is, by the known raters' labels.
 
-        The other raters' labels are just as likely under any renaming, so only these can tell.
+        The other raters' labels are just as likely under any renaming, so only these can tell. The crowd's own
+        name for each class, its ``order``, stands against the odd image that the network gets wrong.
         """
         by_known = self.known[votes.rater]
         truth = posterior(votes.where(~by_known), matrices, probabilities)
         counts = confusions(votes.where(by_known), truth)[self.known]
-        fit = np.einsum("rks,rcs->ck", counts, np.log(self.stated))
-        return linear_sum_assignment(fit + 0.5 * np.eye(self.classes), maximize=True)[1]
+        fit = np.einsum("rks,rcs->ck", counts, np.log((1 - NETWORK_ERROR) * self.stated + NETWORK_ERROR / self.classes))
+        is_crowds_name = np.arange(self.classes)[:, None] == order
+        return linear_sum_assignment(fit + np.log(NAME_ODDS * self.classes) * is_crowds_name, maximize=True)[1]
 
     def estimate(self, votes: Votes, probabilities: np.ndarray | None = None) -> Fused:
         """The true classes and the matrices, from the votes and any network's probabilities for each item."""

@@ -39,7 +39,7 @@ def fused_label_parts(
     judged = np.flatnonzero(truth.any(axis=1))
     probabilities, counts, truth = probabilities[judged], label_set.votes.counts[judged], truth[judged]
     correct = truth[np.arange(len(judged)), probabilities.argmax(axis=1)].astype(float)
-    patients = [label_set.cases[item].patient for item in judged]
+    patients = [label_set.cases[item].patient for item in judged.tolist()]
     (interval,) = ratio_intervals(correct[:, None], np.ones((len(judged), 1)), patients).tolist()
     majority = counts == counts.max(axis=1, keepdims=True)
     vote = float(np.mean((majority & truth).sum(axis=1) / majority.sum(axis=1)))

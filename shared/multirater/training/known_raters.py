@@ -53,7 +53,8 @@ class AlignClasses:
         items = items[:: len(items) // MOST_ITEMS + 1]
         probabilities = self.inferer.over_examples((self.dataset[item] for item in items.tolist()), folded(network))
         matrices = network.matrices().detach().cpu().numpy()
-        renaming = processes.gather(self.prior.renaming(votes.on_items(items), probabilities, matrices))[0]
+        order = network.order.cpu().numpy()
+        renaming = processes.gather(self.prior.renaming(votes.on_items(items), probabilities, matrices, order))[0]
         if (renaming != np.arange(len(renaming))).any():
             logger.info("Renaming the network's classes to agree with the known raters")
             network.rename(torch.from_numpy(renaming).to(network.order.device))

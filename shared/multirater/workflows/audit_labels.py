@@ -173,7 +173,8 @@ def audit_labels(table: LabelSet, settings: DataSettings) -> Findings:
     anonymous = settings.raters == "anonymous"
     label_set = _anonymised(label_set) if anonymous else label_set
     votes = label_set.votes
-    truth = np.array([[case.truth] for case in label_set.cases], object) == np.array(label_set.classes, object)
+    numbers: dict[str | None, int] = {name: number for number, name in enumerate(label_set.classes)}
+    truth = np.array([[numbers.get(case.truth, -1)] for case in label_set.cases]) == np.arange(votes.classes)
     standard = settings.reference or ("the true labels" if truth.any() else "the estimated true classes")
     raters = Findings("by anonymous annotators.", [], []) if anonymous else _annotators(label_set, truth, standard)
     fused = calibrated_pooled_fusion(votes)

@@ -26,7 +26,7 @@ from ..training.cache import Example, ExampleCache
 from ..training.classifiers import image_skills
 from ..transforms.load import LoadClassExample
 from .backbone import encoded, feature_count, take_encoder
-from .cross_fitting import CrossFit
+from .cross_fitting import CrossFit, HeldOut
 from .planning import Planner
 from .run import Run
 from .training_data import TrainingData, fill_in, located, network_sizes, try_network, user_plan
@@ -41,9 +41,9 @@ OUTPUT_SIZES = ("out_channels", "num_classes", "classes")
 
 @dataclass(frozen=True)
 class ClassData(TrainingData):
-    """With the training items' probabilities from networks that did not see them, if there are any."""
+    """With the training items' predictions by networks that did not see them, if there are any."""
 
-    held_out: np.ndarray | None = None
+    held_out: HeldOut | None = None
     simulated: bool = False
 
 
@@ -112,8 +112,8 @@ def _size_network(run: Run, plan: ClassPlan) -> None:
     try_network(run, [plan.channels, *plan.size])
 
 
-def _cross_fit(run: Run, labels: LabelSet, plan: ClassPlan, values: Mapping[str, Any]) -> np.ndarray | None:
-    """Store the head and the temperature that best predict held-out labels, and return held-out probabilities."""
+def _cross_fit(run: Run, labels: LabelSet, plan: ClassPlan, values: Mapping[str, Any]) -> HeldOut | None:
+    """Store the head and the temperature that best predict held-out labels, and return those predictions."""
     folds, network = CrossFit(run, labels, values), run.config["network_def"]
     if not folds.is_possible:
         return None
@@ -129,10 +129,9 @@ def _cross_fit(run: Run, labels: LabelSet, plan: ClassPlan, values: Mapping[str,
         else:
             run.config["network_def"] = without
     held_out = folds.completed(best)
-    temperature = held_out.temperature()
     if not run.is_given("network_def#temperature"):
-        fill_in(run, "network_def", {"temperature": temperature})
-    return held_out.probabilities(temperature)
+        fill_in(run, "network_def", {"temperature": held_out.temperature()})
+    return held_out
 
 
 def _wants_cross_fit(run: Run, has_vectors: bool, trains_encoder: bool) -> bool:
@@ -194,7 +193,8 @@ def reports(run: Run, data: Any) -> dict[str, bytes]:
     held_out = None
     if data.held_out is not None:
         held_out = probabilities.copy()
-        held_out[is_trained_on] = data.held_out
+        names = probabilities[is_trained_on] if run["confusion_prior"].known.any() else None
+        held_out[is_trained_on] = data.held_out.probabilities(names)
     sections = []
     if hasattr(network, "sensitivity"):
         sections.append(image_skill_section(labels, image_skills(network, examples())))

@@ -5,11 +5,12 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.optimize import minimize_scalar
+from scipy.optimize import linear_sum_assignment, minimize_scalar
 from torch import Tensor
 
 from ..data.label_set import LabelSet
@@ -34,9 +35,9 @@ def _tempered(probabilities: Tensor, temperature: float) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """Some items' numbers, and batches of their probabilities, their labels' likelihoods and which labels exist."""
+    """Some folds' items, and batches of their probabilities, their labels' likelihoods and which labels exist."""
 
-    items: np.ndarray
+    folds: list[np.ndarray]
     batches: list[tuple[Tensor, Tensor, Tensor]]
 
     def losses(self, temperature: float) -> np.ndarray:
@@ -52,9 +53,20 @@ class HeldOut:
 
         return round(math.exp(minimize_scalar(cost, bounds=(-1, 2), options={"xatol": 0.01}).x), 2)
 
-    def probabilities(self, temperature: float) -> np.ndarray:
-        """Of the true classes, in order of the items' numbers."""
-        return _tempered(torch.cat([batch[0] for batch in self.batches]), temperature).numpy()[self.items.argsort()]
+    def probabilities(self, named_as: np.ndarray | None = None) -> np.ndarray:
+        """Of the true classes, calibrated, and in order of the items' numbers.
+
+        Args:
+            named_as: other probabilities, to whose names for the classes each fold's are changed. A fold may have too
+                few trusted labels to settle them itself.
+        """
+        joined = _tempered(torch.cat([batch[0] for batch in self.batches]), self.temperature()).numpy()
+        probabilities = joined[np.concatenate(self.folds).argsort()]
+        if named_as is not None:
+            for items in self.folds:
+                renaming = linear_sum_assignment(named_as[items].T @ probabilities[items], maximize=True)[1]
+                probabilities[items] = probabilities[items][:, renaming]
+        return probabilities
 
     def beats(self, other: "HeldOut") -> bool:
         """Whether it predicts the same items' labels clearly better."""
@@ -93,19 +105,19 @@ class CrossFit:
         """The predictions for one fold, by the network that the run's config has now."""
         run, held = self.run, self.folds == number
         parts = {"train#dataset#data": ~held, "validate#dataset#data": held}
-        cases = self.labels.cases
-        subsets = {key: self.labels.subset(cases[k] for k in np.flatnonzero(kept)) for key, kept in parts.items()}
+        subsets = {key: self.labels.subset(compress(self.labels.cases, kept)) for key, kept in parts.items()}
         run.fill(self.values | subsets)
         torch.manual_seed(run["seed"] + number)
         with _quietly():
             run["train#trainer"].run()
         network, batches = folded(run["network"]), in_batches(run["validate#dataset"])
-        return HeldOut(np.flatnonzero(held), [(*predict_labels(network, batch), batch["present"]) for batch in batches])
+        predictions = [(*predict_labels(network, batch), batch["present"]) for batch in batches]
+        return HeldOut([np.flatnonzero(held)], predictions)
 
     def completed(self, first: HeldOut) -> HeldOut:
         """The first fold's predictions with those of the others."""
-        folds = [first, *map(self.fold, range(1, FOLDS))]
-        return HeldOut(np.concatenate([fold.items for fold in folds]), [b for fold in folds for b in fold.batches])
+        parts = [first, *map(self.fold, range(1, FOLDS))]
+        return HeldOut([part.folds[0] for part in parts], [batch for part in parts for batch in part.batches])
 
 
 def _saves(handler: Any) -> bool:

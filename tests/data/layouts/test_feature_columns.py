@@ -33,8 +33,8 @@ def test_remarks_on_images_and_raters_grades_are_no_features(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({}, "line 3, gives x another f1"), ({"feature_columns": "f2"}, "no column of numbers called f2")],
+    [({}, "line 3, gives x another feature1"), ({"feature_columns": "f2"}, "no column of numbers called f2")],
 )
 def test_a_faulty_feature_is_named(tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
-        read(tmp_path, "item,rater,label,f1\nx,a,1,0.1\nx,b,1,0.2", **settings)
+        read(tmp_path, "item,rater,label,feature1\nx,a,1,0.1\nx,b,1,0.2", **settings)

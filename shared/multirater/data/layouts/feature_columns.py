@@ -77,7 +77,7 @@ def read_features(
     items, first, item = np.unique(np.array(names, object), return_index=True, return_inverse=True)
     for at, numbers in list(columns.items()):
         differs = ~np.isclose(numbers, numbers[first[item]], equal_nan=True)
-        if differs.any() and (chosen or NUMBERED.fullmatch(squeezed_name(table.header[at]))):
+        if differs.any() and (chosen or squeezed_name(table.header[at]).startswith("feat")):
             row = int(differs.argmax())
             raise InputError(
                 f"{table.place(row)} gives {names[row]} another {table.header[at]} than an earlier line. Keep one."
