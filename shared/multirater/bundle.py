@@ -10,6 +10,7 @@ from .evaluation.scores import ScoreCase
 from .inference.calibration import load_calibration
 from .inference.engine import Predictor
 from .inference.outputs import WritePrediction
+from .label.choices import map_choices, structure_choices
 from .label.serving import (
     ClassInferer,
     HypothesisInferer,
@@ -17,8 +18,6 @@ from .label.serving import (
     LoadItems,
     Postprocess,
     PrepareCase,
-    map_choices,
-    structure_choices,
 )
 from .label.tune import tune
 from .losses.confusion import ConfusionLoss

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 import torch
 from monai.bundle import ConfigParser
 
-from label_server import stock_app
+from label_server import Server, our_app, stock_app
 from multirater.bundle import OMBAUNet, folded
 from multirater.data.layouts.registry import find_cases
 from multirater.system.files import json_bytes
@@ -91,8 +92,8 @@ def _network_alone(dataset: Path) -> Work:
     return lambda: [model.inferer(tensor[None], model.network, [grid]) for tensor, grid in prepared]
 
 
-def _through_label(archive: Path, images: list[Path], folder: Path) -> Cost:
-    with stock_app([archive], folder / "studies", folder) as server:
+def _through_label(app: AbstractContextManager[Server], images: list[Path]) -> Cost:
+    with app as server:
         return Cost(median_seconds(lambda: [server.infer(LIDC.name, image) for image in images], 3, 1) / len(images), 0)
 
 
@@ -116,12 +117,11 @@ def commands(data: Path, scratch: Path) -> Iterator[list[str]]:
     )
     images = [scans / f"{index}.png" for index in np.linspace(0, MANY - 1, SOME).astype(int)]
     archive = apart(partial(package, LIDC, scratch / "dist"))
-    yield row(
-        "A slice through MONAI Label",
-        _through_label(archive, images, scratch),
-        "Our own network time",
-        alone.each(MANY),
-    )
+    (studies := scratch / "studies").mkdir()
+    apps = {"our app": our_app([LIDC], studies, scratch), "its stock app": stock_app([archive], studies, scratch)}
+    for name, app in apps.items():
+        cost = _through_label(app, images)
+        yield row(f"A slice through MONAI Label, {name}", cost, "Our own network time", alone.each(MANY))
     yield row(
         "`multirater --help`", multirater_command("--help", repeats=9), "Bare Python", command("-c", "", repeats=9)
     )

@@ -46,8 +46,6 @@ from .choices import (
     option,
     wanted_rater,
 )
-from .choices import map_choices as map_choices
-from .choices import structure_choices as structure_choices
 
 ITEM = "multirater_item"
 OUTPUTS = ("labels", "pred")  # Label restores the metadata's first output, which must exist, but writes "pred"

@@ -51,10 +51,15 @@ class Ensemble(nn.Module):
         return torch.cat([split_axis(each, 1, -1, self.each) for each in logits], dim=2).flatten(1, 2)
 
 
+def _is_kernel(name: str, tensor: Tensor) -> bool:
+    """The raters' reliability counts voxels, which are too many for 16 bits."""
+    return tensor.dim() > 2 and tensor.is_floating_point() and not name.startswith("reliability")
+
+
 def ensemble_weights(members: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
     """An `Ensemble`'s state from its members'. Kernels take 16 bits, to stay within the Model Zoo's limit on a file."""
     return {
-        f"members.{number}.{name}": tensor.half() if tensor.dim() > 2 and tensor.is_floating_point() else tensor
+        f"members.{number}.{name}": tensor.half() if _is_kernel(name, tensor) else tensor
         for number, state in enumerate(members)
         for name, tensor in state.items()
     }

@@ -58,7 +58,10 @@ inference:
   exact: false
   amp: true
   tracker: null
-  displayable_configs: {map: $bundle.map_choices(@plan), structure: $bundle.structure_choices(@plan), draws: "@draws"}
+  displayable_configs:
+    map: $bundle.map_choices(@plan, @network_def)
+    structure: $bundle.structure_choices(@plan)
+    draws: [default, "2", "10", "50"]
   preprocessing: {_target_: multirater.bundle.PrepareCase, plan: "@plan", points: "@points", tracker: "@tracker"}
   inferer: {<<: *inferer, save_samples: "@save_samples"}
   postprocessing: *postprocessing
