@@ -11,12 +11,15 @@ from results.pages import data_folder, markdown, write_table
 
 from .labels import fusion, reports
 from .parts import parts
+from .raters import raters
 from .slices import commands, python
 from .steps import training
 from .surfaces import surfaces
 from .volumes import ct, scale
 
-GROUPS = {group.__name__: group for group in (python, commands, ct, scale, training, parts, fusion, surfaces, reports)}
+GROUPS = {
+    group.__name__: group for group in (python, commands, ct, scale, training, raters, parts, fusion, surfaces, reports)
+}
 
 
 def main() -> None:

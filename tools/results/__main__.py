@@ -11,15 +11,18 @@ from pathlib import Path
 from multirater.errors import one_line_errors
 from multirater.system.devices import keep_freed_memory
 
+from .beside_peer import beside_peer
 from .crowds import backbone, crowd_classifiers, crowd_labels
 from .digits import mnist, mnist_baselines, mnist_difficulty, mnist_skill
 from .experiments import EXPERIMENTS
 from .fusion import mask_fusion
 from .generated import generated, skill_intervals
+from .heads import careless, crowd_masks, heads, newcomers
 from .jobs import Job
 from .pages import data_folder, write_table
 from .planner import planner
 from .tables import tables
+from .uncertainty import review, two_maps
 from .volumes import liver, nodules
 
 
@@ -36,6 +39,7 @@ MAKERS |= {
     for own in (planner, liver, nodules, mnist, mnist_baselines, mnist_skill, mnist_difficulty, mask_fusion)
 }
 MAKERS |= {maker.__name__: maker for maker in (generated, skill_intervals, crowd_labels, crowd_classifiers, backbone)}
+MAKERS |= {each.__name__: each for each in (beside_peer, heads, careless, crowd_masks, newcomers, two_maps, review)}
 
 
 def main() -> None:

@@ -22,6 +22,7 @@ from .peer import Peer
 from .runs import evaluated, manifest, once, trained
 
 MEMBERS = 5
+PLOTTED = ("hippocampus", "chase")
 COLUMNS = {
     "dice": "Dice ↑",
     "ged": "GED ↓",
@@ -87,11 +88,19 @@ def _plot(curves: dict[str, dict[str, list[tuple[float, float]]]]) -> bytes:
     return png(figure)
 
 
-def beside_peer(data: Path, runs: Path, jobs: int, names: Sequence[str] = tuple(SETUPS)) -> dict[str, str]:
+def longest_run(data: Path, runs: Path, name: str) -> Path:
+    """Our bundle for a data set that has a test split."""
+    setup = SETUPS[name]
+    folder = runs / "beside_peer" / name / str(setup.epochs[-1])
+    trained(data / setup.folder, folder, epochs=setup.epochs[-1], epoch_size=setup.epoch_size)
+    return folder / "bundle"
+
+
+def beside_peer(data: Path, runs: Path, jobs: int) -> dict[str, str]:
     """The table, and the plot of Dice against time."""
     rows, curves = [], {}
-    for name in names:
-        setup, folder = SETUPS[name], runs / "beside_peer" / name
+    for name, setup in SETUPS.items():
+        folder = runs / "beside_peer" / name
         dataset = data / setup.folder
         dataset = manifest(dataset, folder / "data.csv") if name == "kidney" else dataset
         ours = []
@@ -107,5 +116,5 @@ def beside_peer(data: Path, runs: Path, jobs: int, names: Sequence[str] = tuple(
         rows += [[f"`{name}`", title, f"{minutes:.1f}", *metric_cells(m)] for title, (minutes, m) in shown.items()]
         points = {"multirater": ours, "DynUNet": [peers["member"], peers["single"]]}
         curves[name] = {title: [(minutes, m["dice"]) for minutes, m in each] for title, each in points.items()}
-    write_atomically(BUNDLES.parent / "docs/dice_by_time.png", _plot({name: curves[name] for name in names[:2]}))
+    write_atomically(BUNDLES.parent / "docs/dice_by_time.png", _plot({name: curves[name] for name in PLOTTED}))
     return {"beside_peer": markdown(["Data", "System", "Minutes", *COLUMNS.values()], rows)}

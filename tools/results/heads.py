@@ -28,14 +28,20 @@ def _is_rater(rater: str) -> bool:
     return "gold" not in rater.lower()
 
 
+def real_run(data: Path, runs: Path, name: str, head: str) -> tuple[Path, Path]:
+    """One of `REAL`, and the folder in which a head has been trained on it."""
+    dataset = manifest(data / name, runs / "heads" / name / "data.csv", _is_rater)
+    trained(dataset, dataset.with_name(head), rater_model=head, **REAL[name])
+    return dataset, dataset.with_name(head)
+
+
 def heads(data: Path, runs: Path, jobs: int) -> dict[str, str]:
     """Both heads for the same steps, on real raters."""
     rows = []
-    for name, steps in REAL.items():
-        dataset = manifest(data / name, runs / "heads" / name / "data.csv", _is_rater)
+    for name in REAL:
         for head in ("decoders", "embedding"):
-            folder = runs / "heads" / name / head
-            seconds = trained(dataset, folder, rater_model=head, **steps)
+            dataset, folder = real_run(data, runs, name, head)
+            seconds = trained(dataset, folder)
             metrics = evaluated(folder / "bundle", dataset, folder / "scores")
             each = once(folder / "raters.json", partial(rater_dice, folder / "bundle", dataset))
             figures = [np.mean(list(each.values())), metrics["dice"], metrics["ged"]]

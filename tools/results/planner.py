@@ -4,51 +4,60 @@ import json
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import multirater
-from multirater.data.layouts.registry import find_cases
 from multirater.io.formats import read_file
 
 from .pages import markdown
+from .runs import cases_of, dice, evaluated, once, rater_dice
 
-MINUTES = {"brain_growth": 5, "chase": 6, "hippocampus": 15}
+MINUTES = {"brain_growth": 5, "chase": 6, "hippocampus": 15, "qubiq/kidney/Training": 15, "lits": 20}
+KIDNEY_FOLDS = 3
 
 
-def _multirater(*words: object) -> float:
+def _train(dataset: Path, bundle: Path, minutes: int) -> float:
     start = time.monotonic()
+    words = ["train", dataset, "--output_dir", bundle, "--minutes", minutes]
+    words += ["--folds", KIDNEY_FOLDS] if "kidney" in dataset.parts else []
     subprocess.run([sys.executable, "-m", "multirater", *map(str, words)], check=True)
     return time.monotonic() - start
 
 
-def _dice_with(rater: str, bundle: Path, dataset: Path) -> float:
-    """The mean over test cases, of that rater's predicted mask against their real one."""
+def _whole_liver_dice(bundle: Path, dataset: Path) -> float:
+    """LiTS counts the tumours as liver too."""
     model, scores = multirater.load(bundle), []
-    for case in (case for case in find_cases(dataset) if case.split == "test"):
-        (prediction,) = model.predict(case.path, draws=16).values()
-        predicted = prediction.hypothesis(model.plan.raters.index(rater))
-        (path,) = (annotation.mask for annotation in case.annotations if annotation.rater == rater and annotation.mask)
-        drawn = read_file(path, 2, is_mask=True).voxels.reshape(predicted.shape) > 0
-        scores.append(2 * (predicted & drawn).sum() / (predicted.sum() + drawn.sum()))
+    for case in cases_of(dataset, ["test"]):
+        drawn = read_file(Path(str(case.case.annotations[0].mask)), 3, is_mask=True).voxels[0] > 0
+        scores.append(dice(model.predict(case.case.path).consensus.any(axis=0), drawn))
     return float(np.mean(scores))
 
 
-def _row(name: str, dataset: Path, folder: Path) -> list[str]:
-    if not (record := folder / "row.json").exists():
-        seconds = _multirater("train", dataset, "--output_dir", folder / "bundle", "--minutes", MINUTES[name])
-        _multirater("evaluate", folder / "bundle", dataset, "--output_dir", folder / "scores", "--draws", 16)
-        metrics = json.loads((folder / "scores/metrics.json").read_bytes())
-        cells = [f"`{name}`", str(MINUTES[name]), f"{seconds / 60:.1f}", str(metrics["cases"])]
-        cells += [f"{metrics[key]:.3f}" for key in ("dice", "qubiq_dice", "ged")]
-        cells.append(f"{_dice_with('1stHO', folder / 'bundle', dataset):.3f}" if name == "chase" else "")
-        record.write_text(json.dumps(cells))
-    return list(json.loads(record.read_bytes()))
+def _scores(name: str, dataset: Path, folder: Path) -> str:
+    bundle = folder / "bundle"
+    if "kidney" in name:
+        metrics = json.loads((bundle / "cross_validation/metrics.json").read_bytes())
+    else:
+        metrics = evaluated(bundle, dataset, folder / "scores")
+    if name == "lits":
+        tumour = metrics["structures"]["label_2"]["pooled_dice"]
+        return f"Dice {_whole_liver_dice(bundle, dataset):.3f} for the whole liver, and {tumour:.3f} pooled for tumours"
+    if name == "chase":
+        return f"Dice {rater_dice(bundle, dataset)['1stHO']:.3f} with the first observer"
+    if name == "hippocampus":
+        return f"Dice {metrics['dice']:.3f}"
+    return f"QUBIQ Dice {metrics['qubiq_dice']:.3f}, GED {metrics['ged']:.3f}, Dice {metrics['dice']:.3f}"
 
 
 def planner(data: Path, runs: Path, jobs: int) -> dict[str, str]:
     """The table of the planned runs."""
-    headings = ["Data", "`--minutes`", "Minutes taken", "Test cases", "Dice ↑", "QUBIQ Dice ↑", "GED ↓"]
-    rows = [_row(name, data / name, runs / "planner" / name) for name in MINUTES]
-    return {"planner": markdown([*headings, "Dice with the first observer ↑"], rows)}
+    rows = []
+    for name, minutes in MINUTES.items():
+        folder = runs / "planner" / name
+        seconds = once(folder / "seconds.json", partial(_train, data / name, folder / "bundle", minutes))
+        scores = once(folder / "row.json", partial(_scores, name, data / name, folder))
+        rows.append([f"`{name.removesuffix('/Training')}`", str(minutes), f"{seconds / 60:.1f}", scores])
+    return {"planner": markdown(["Data", "`--minutes`", "Minutes taken", "Scores"], rows)}
