@@ -41,6 +41,9 @@ def test_overlapping_grades_get_honest_probabilities_and_features_go_by_name(tmp
     (tmp_path / "new.csv").write_text("id,$z,y,x,w\nfirst,0,0,4,0")
     (row,) = rows(classify(bundle, tmp_path / "new.csv", tmp_path / "out"))
     assert (row["label"], multirater.load(bundle).plan.classes) == ("$mild", GRADES)
+    (tmp_path / "new.csv").write_text("id,$z,y,x,w\nfirst,0,0,4,0\nsecond,0,about 1,4,0")
+    with pytest.raises(SystemExit, match="second has no number under y"):
+        classify(bundle, tmp_path / "new.csv", tmp_path / "faulty")
 
 
 def test_confusion_that_depends_on_the_image_is_chosen_and_recovered(tmp_path):

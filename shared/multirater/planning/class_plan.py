@@ -38,7 +38,7 @@ def read_item(item: Case, spatial_dims: int) -> Image | np.ndarray:
         found = "an image" if array is None else f"{array.dtype} of shape {array.shape}"
         raise InputError(f"{source} holds {found}, but the bundle takes features. Give a .npy vector of numbers.")
     if not np.isfinite(array).all():
-        raise InputError(f"{source} holds a gap, NaN or infinity. Replace those features with numbers.")
+        raise InputError(f"{source} holds NaN or infinity. Replace those features with numbers.")
     return array.ravel()
 
 
@@ -100,6 +100,9 @@ class ClassPlan:
     def load(self, item: Case) -> np.ndarray:
         """Read and prepare an item."""
         pixels = item.array
+        if self.channel_names and pixels is not None and not np.isfinite(pixels).all():
+            column = self.channel_names[int(np.isfinite(pixels).argmin())]
+            raise InputError(f"The item {item.name} has no number under {column}. Give it one, written plainly.")
         if pixels is not None and self.takes_as_they_are(pixels):
             return pixels[None].astype(np.float32) / 255 * 2 - 1
         return self.prepare(read_item(item, self.spatial_dims), str(item.path)).numpy()
@@ -135,7 +138,7 @@ def derive_class_plan(label_set: LabelSet, working_size: int, modality: str | No
     """
     items, names = label_set.cases, (label_set.classes, label_set.raters)
     if not (dims := _dims(items[0])):
-        count = np.size(read_item(items[0], 0))  # type: ignore[arg-type]
+        count = len(label_set.features) or np.size(read_item(items[0], 0))  # type: ignore[arg-type]
         return ClassPlan(0, count, (), *names, ordered=label_set.ordered, channel_names=label_set.features or None)
     some = items[:: math.ceil(len(items) / SURVEYED)]
     shapes, channels, bytewise, cts, values = zip(

@@ -138,7 +138,7 @@ def _wants_cross_fit(run: Run, has_vectors: bool, trains_encoder: bool) -> bool:
     if run["cross_fit"] not in (None, True, False):
         raise InputError(f"--cross_fit is {run['cross_fit']!r}. Give True or False.")
     is_possible = not (run["finetune"] or trains_encoder) and run.config["loss"]["_target_"].endswith("ConfusionLoss")
-    if run["cross_fit"] and not is_possible:
+    if run["cross_fit"] and run.is_given("cross_fit") and not is_possible:
         raise InputError("--cross_fit needs the default loss, a frozen backbone and no --finetune. Leave it out.")
     return is_possible and (has_vectors if run["cross_fit"] is None else run["cross_fit"])
 

@@ -17,6 +17,7 @@ from ..data.label_set import LabelSet
 from ..data.splits import shuffled_patients
 from ..losses.confusion import label_losses
 from ..networks.blocks import folded
+from ..system import processes
 from ..training.classifiers import in_batches, predict_labels
 from .run import Run
 
@@ -110,6 +111,7 @@ class CrossFit:
         torch.manual_seed(run["seed"] + number)
         with _quietly():
             run["train#trainer"].run()
+        processes.copy_from_first(list(run["network"].buffers()))  # so that all processes choose alike
         network, batches = folded(run["network"]), in_batches(run["validate#dataset"])
         predictions = [(*predict_labels(network, batch), batch["present"]) for batch in batches]
         return HeldOut([np.flatnonzero(held)], predictions)

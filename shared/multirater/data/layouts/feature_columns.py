@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -22,13 +21,19 @@ FEW = 5  # numeric columns beside the names of absent images are remarks on them
 MOST_GRADES = 20
 
 
+def _number(cell: str, decimal_mark: str) -> float:
+    try:
+        return float(cell.replace(decimal_mark, ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return np.nan
+
+
 def _numbers(table: Table, column: int) -> np.ndarray | None:
-    """A column with NaN for its gaps; None if it holds text or nothing."""
-    cells = [cell if cell and cell.lower() not in NOT_AVAILABLE else "nan" for cell in table.cells(column)]
-    with suppress(ValueError):
-        numbers = np.array([float(cell if table.delimiter == "," else cell.replace(",", ".")) for cell in cells])
-        return None if np.isnan(numbers).all() else numbers
-    return None
+    """A column with NaN for what is no number, which training refuses. None if it holds mostly text, or nothing."""
+    cells = table.cells(column)
+    numbers = np.array([_number(cell, "." if table.delimiter == "," else ",") for cell in cells])
+    filled = sum(bool(cell) and cell.lower() not in NOT_AVAILABLE for cell in cells)
+    return numbers if 2 * np.isfinite(numbers).sum() >= max(filled, 1) else None
 
 
 def _stated(table: Table, chosen: Sequence[str]) -> dict[int, np.ndarray]:
@@ -50,7 +55,7 @@ def _detected(table: Table, taken: Collection[int | None], is_wide: bool) -> dic
             columns[at] = numbers
     if not is_wide:
         return columns
-    fractions = {at: np.unique(numbers[numbers % 1 > 0]) for at, numbers in columns.items()}
+    fractions = {at: np.unique(numbers[np.floor(numbers) < numbers]) for at, numbers in columns.items()}
     numbered = {at for at in columns if NUMBERED.fullmatch(squeezed_name(table.header[at]))}
     features = {at for at in columns if len(fractions[at]) > MOST_GRADES}
     if any((fractions[at] % 0.5).any() for at in numbered):
