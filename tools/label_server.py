@@ -47,7 +47,7 @@ class Server:
         (path := self.folder / f"answer{''.join(image.suffixes)}").write_bytes(file)  # type: ignore[arg-type]
         return path, json.loads(said)  # type: ignore[arg-type]
 
-    def save_label(self, image: str, label: Path, **said: Any) -> None:
+    def save_label(self, image: str, label: Path, /, **said: Any) -> None:
         upload = {"label": (label.name, label.read_bytes())}
         self.call("PUT", "/datastore/label", params={"image": image}, files=upload, data={"params": json.dumps(said)})
 
