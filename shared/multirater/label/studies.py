@@ -46,7 +46,7 @@ def _labelled(folder: Path, cases: Sequence[Case], raters: Sequence[str]) -> lis
 
 
 def _dice(first: np.ndarray, second: np.ndarray) -> float:
-    return dice_from_counts(np.count_nonzero(first & second), np.count_nonzero(first) + np.count_nonzero(second))
+    return dice_from_counts(int((first & second).sum()), int(first.sum() + second.sum()))
 
 
 class MaskStudies:

@@ -11,6 +11,7 @@ from monailabel.interfaces.tasks.train import TrainTask
 from monailabel.tasks.infer.bundle import BundleInferTask
 
 from ..io.weights import WEIGHTS
+from ..migration import current_format
 from ..workflows.run import read_configs
 from .choices import Request, chosen
 from .training import train, training_options
@@ -24,6 +25,7 @@ class VersionTask(BundleInferTask):
     """Label's own task for a bundle, with weights loaded strictly, and with its parts built once for all requests."""
 
     def __init__(self, bundle: Path) -> None:
+        bundle = current_format(bundle)
         takes_clicks = bool(read_configs(bundle, ["inference.json"]).get("tracker"))
         kind = InferType.DEEPGROW if takes_clicks else InferType.SEGMENTATION
         super().__init__(str(bundle), {}, type=kind, add_post_restore=False, load_strict=True)
