@@ -114,7 +114,7 @@ def _path(arguments: argparse.Namespace) -> None:
 def _demo(arguments: argparse.Namespace) -> None:
     from .workflows.demo import demo
 
-    demo(arguments.output_dir)
+    demo(arguments.output_dir, arguments.data_only)
 
 
 def _switch(text: str) -> bool:
@@ -229,8 +229,9 @@ def _parser() -> argparse.ArgumentParser:
     _package_options(command(_package, "check bundles, and write each as a folder and an archive that run alone"))
     _label_options(command(_label, "serve bundles in MONAI Label, and learn from every annotator"))
     command(_path, "print where a shipped bundle is").add_argument("bundle", help="such as omba_unet_qubiq")
-    demo = command(_demo, "train, predict and score on generated phantoms")
+    demo = command(_demo, "audit, train, predict and score on generated phantoms")
     demo.add_argument("--output_dir", type=_user_path, default=Path("demo_output"), help="default: %(default)s")
+    demo.add_argument("--data_only", **SWITCH, help="only write the phantoms, for the tutorial")
     return parser
 
 

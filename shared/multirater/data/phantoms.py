@@ -1,13 +1,9 @@
 """Generated images with a lesion, and simulated raters' masks (Hu et al. 2023, section 4.1.3)."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
-
-from ..io.nifti import nifti_bytes
-from ..system.outputs import OutputFolder
 
 RATER_NAMES = {"eroded": "tight", "unchanged": "typical", "dilated": "generous"}
 
@@ -42,14 +38,3 @@ def phantom(rng: np.random.Generator, shape: tuple[int, ...] = (64, 64)) -> tupl
     lesion = ndimage.gaussian_filter(mask * rng.uniform(0.7, 1.0), 1.2)
     image = 100 * (1 + lesion + 0.1 * smooth(min(shape) / 10) + 0.08 * rng.standard_normal(shape))
     return image.astype(np.float32), mask.astype(np.uint8)
-
-
-def write_phantoms(folder: Path, counts: Mapping[str, int], seed: int = 0) -> None:
-    """Case folders under each split's name, with a tight, a typical and a generous rater."""
-    rng = np.random.default_rng(seed)
-    for split, count in counts.items():
-        for index in range(count):
-            image, mask = phantom(rng)
-            arrays = {RATER_NAMES[kind]: drawn for kind, drawn in simulated_masks(mask, radius=2).items()}
-            files = {f"{name}.nii.gz": nifti_bytes(array) for name, array in {"image": image, **arrays}.items()}
-            OutputFolder(folder / split / f"phantom{index:02}", "demo").publish(files)
