@@ -64,7 +64,7 @@ def test_a_bundle_without_a_calibration_or_with_a_stale_one_says_so(tiny, traine
     shutil.copy(trained / "models/calibration.json", bundle / "models")
     summary = read(infer(bundle, FROZEN / "image.nii.gz", tmp_path / "out") / "image/summary.json")
     assert (summary["calibrated"], summary["expected_dice"]) == (False, None)
-    assert "no calibration" in summary["note"]
+    assert "No calibration" in summary["note"]
     assert "made for other weights" in caplog.text
 
 

@@ -71,9 +71,9 @@ def _reasons(masks: pd.DataFrame) -> pd.Series:
         "left empty by others": masks["peer_volume"] == 0,
         "on the other side": is_apart & is_mirrored & masks["is_anatomical"],
         "elsewhere": is_apart,
+        "shifted": (masks["peer_centre_shift"] / masks["peer_hausdorff_95"]).between(0.7, 1.3),
         "larger": ratio > 1.3,
         "smaller": ratio < 1 / 1.3,
-        "shifted": (masks["peer_centre_shift"] / masks["peer_hausdorff_95"]).between(0.7, 1.3),
     }
     return pd.Series(np.select(list(tests.values()), list(tests), "of another shape"), masks.index)
 

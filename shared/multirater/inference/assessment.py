@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from .prediction import Prediction
 
 LEAST_PATIENTS = 9  # for an interval that holds nine times in ten
-UNCALIBRATED = "The bundle has no calibration, so its probabilities are votes and may be far too sure."
-TOO_FEW = f"An interval needs {LEAST_PATIENTS} held-out patients with this structure. Train on more, or with --folds."
+UNCALIBRATED = (
+    "No calibration is stored in the bundle or in use, so the probabilities are votes and may be far too sure."
+)
+TOO_FEW = f"An interval needs {LEAST_PATIENTS} held-out patients with this structure. Give more, or train with --folds."
 CUT_OFF = "The mask reaches the edge of the field that the bundle sees."
 
 
@@ -55,7 +57,7 @@ class Assessor:
             yield "The structure is much smaller than in the training images."
         elif volume > high:
             yield "The structure is much larger than in the training images."
-        if volume and dice < self.calibration.least_dice:
+        if volume and self.novelty <= 1 and dice < self.calibration.least_dice:
             yield "The mask is more uncertain than those of the held-out cases."
 
     def __call__(self, prediction: Prediction) -> dict[str, Any]:
@@ -64,12 +66,12 @@ class Assessor:
         counts = np.append(np.ones(len(voxels.varied), np.float32), np.float32(len(voxels.unanimous)))
         consensus, *volumes = prediction.counts
         volume = float(prediction.weights @ volumes)
-        dice = promised_dice(probability, counts) ** calibration.dice_power
+        dice = promised_dice(probability, counts) ** calibration.dice_power / max(self.novelty, 1)
         interval = None
         if calibration.volume_factor is not None:
             scale = uncertain_volume(probability, counts) + calibration.volume_floor / grid.zoom
             reach = calibration.volume_factor * scale
-            ends = max(min(volume - reach, consensus), 0), max(volume + reach, consensus)
+            ends = max(min(volume - reach, consensus), 0), min(max(volume + reach, consensus), math.prod(grid.shape))
             interval = [end * (grid.voxel_size or 1) for end in ends]
         reasons = [*self._reasons(volume * grid.zoom, dice), *([CUT_OFF] if prediction.is_cut_off else [])]
         return {

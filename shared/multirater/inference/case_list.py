@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..errors import InputError
 from ..io.tables import csv_bytes
 from ..system.outputs import RECORD, written_in
 from .outputs import SUMMARY
@@ -27,6 +28,12 @@ def _row(summary: Mapping[str, Any]) -> list[Any]:
     cells = {"volume": summary["consensus_volume"], "volume_low": low, "volume_high": high}
     cells["review_reasons"] = " ".join(summary["review_reasons"])
     return [{**summary, **cells}[column] for column in COLUMNS]
+
+
+def check_case_list(folder: Path, *commands: str) -> None:
+    """Refuse, before any work, a folder in which a command other than these has written a file of that name."""
+    if folder / CASE_LIST in written_in(folder, commands, CASE_LIST):
+        raise InputError(f"{folder / CASE_LIST} is another command's list of cases. Choose another --output_dir.")
 
 
 def saved_summaries(folder: Path) -> Iterator[dict[str, Any]]:

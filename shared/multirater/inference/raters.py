@@ -26,15 +26,20 @@ def _representatives(members: Sequence[Any]) -> list[int]:
     return [int(group[len(group) // 2]) for group in np.array_split(order, REPRESENTATIVES)]
 
 
+def check_raters(asked: Sequence[str], names: Sequence[str]) -> None:
+    """Refuse a name that is not among a bundle's named raters."""
+    if unknown := [name for name in asked if name not in names]:
+        choices = f"Choose from {listed(names, 50)}." if names else "Its raters are anonymous: leave it out."
+        raise InputError(f"The bundle has no rater called {unknown[0]}. {choices}")
+
+
 def choose_raters(members: list[Any], names: Sequence[str], asked: Sequence[str]) -> tuple[list[Any], Sampling | None]:
     """The members as they predict, and the hypotheses' raters and weights if they are named.
 
     A rater who is predicted only because they were asked for has the weight 0.
     """
     first = members[0]
-    if unknown := [name for name in asked if name not in names or not first.named]:
-        choices = f"Choose from {listed(names, 50)}." if first.named else "Its raters are anonymous: leave it out."
-        raise InputError(f"The bundle has no rater called {unknown[0]}. {choices}")
+    check_raters(asked, names if first.named else ())
     if not first.named:
         return members, None
     voting = chosen = list(range(len(names)))

@@ -88,7 +88,7 @@ class Plan:
             f"Structures: {', '.join(structures)}",
             f"Images: {self.spatial_dims}D, {self.channels} channel(s), "
             + (f"spacing {list(self.spacing)} mm" if self.spacing else "no physical spacing")
-            + f", shrunk by {self.shrink:g}"
+            + (f", shrunk by {self.shrink:g}" if self.shrink != 1 else "")
             + (f", only the central {self.field} voxels across" if self.field else ""),
             f"Modality: ct, window {list(self.window)} HU" if self.window else "Modality: other, scaled per image",
         ]

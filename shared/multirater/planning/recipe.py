@@ -173,8 +173,8 @@ class Recipe:
         free = np.flatnonzero(is_centred if is_centred.all() else is_centred[:1]).tolist()
         axes = [axis for axis in free if axis not in leaning]
         values = {"augmentation#mirror": axes == [0, 1], "augmentation#flip": None if axes == [0, 1] else axes}
-        reason = f"the structures keep to one side along {(~is_centred).sum()} of the {len(is_centred)} axes"
-        return Choice(values, f"{reason}, and a rater along {len(leaning)}" if leaning else reason)
+        reason = "the structures are central" if is_centred.all() else "a structure keeps to one side of the image"
+        return Choice(values, f"{reason}, and a rater draws further to one side" if leaning else reason)
 
     def choose_variety(self, cases: int) -> Iterator[Choice]:
         """A few slices show a compact organ in few sizes and among few neighbours, so both are varied more."""

@@ -93,7 +93,7 @@ def _host(case: CaseFingerprint, structures: Structures, name: str, rater: str) 
 
 def _shape(cases: Sequence[CaseFingerprint], structures: Structures, name: str) -> StructureShape | None:
     measures, offsets, hosts = [], [], []
-    counts = []
+    counts: list[float] = []
     shifts = defaultdict(list)
     for case in cases:
         masks = rater_masks(case.labels, structures, name, case.box)

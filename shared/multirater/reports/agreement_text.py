@@ -35,7 +35,11 @@ def _with_interval(figures: Mapping[str, float], name: str) -> str:
 
 def _agreement(study: Study, units: Units) -> Iterator[str]:
     overall = study.overall
-    who = "Two raters' masks overlap" if study.reference is None else f"The raters' masks overlap {study.reference}'s"
+    who = (
+        "Pairs of raters' masks overlap"
+        if study.reference is None
+        else f"The raters' masks overlap {study.reference}'s"
+    )
     yield f"{who} with a mean Dice of {_with_interval(overall, 'dice')}."
     if not math.isnan(overall["surface_distance"]):
         yield f"Their surfaces are {overall['surface_distance']:.2g} {units.length} apart on average."
@@ -47,8 +51,9 @@ def _agreement(study: Study, units: Units) -> Iterator[str]:
 
 
 def _persons(study: Study) -> Iterator[str]:
-    target = "the consensus of the others" if study.reference is None else study.reference
-    dice = study.masks.groupby("rater")["dice"].mean().dropna()
+    target = "the other raters" if study.reference is None else study.reference
+    masks = study.agreement.melt("dice", ["rater", "other"], value_name="name").rename(columns={"name": "rater"})
+    dice = (masks if study.reference is None else study.masks).groupby("rater")["dice"].mean().dropna()
     if dice.max() - dice.min() >= 0.005:
         yield (
             f"Rater {dice.idxmax()} is closest to {target} (mean Dice {dice.max():.2f}), "

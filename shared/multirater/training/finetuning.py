@@ -70,7 +70,7 @@ def hold_embeddings(network: Any, raters: Sequence[int]) -> None:
 
 
 def train_only_new(network: Any, known: int) -> None:
-    """Freeze all but the output layers of the raters after the first so many."""
+    """Freeze all but the output layers of the raters after the first so many. A whole decoder overfits three masks."""
     network.freeze()
     network.requires_grad_(False)
     if network.has_embeddings:

@@ -18,6 +18,7 @@ from ..data.structures import raters_of, structure_names
 from ..errors import InputError, listed, raise_faults
 from ..evaluation.estimates import Estimate
 from ..inference.attention import attention_planes
+from ..inference.case_list import check_case_list
 from ..inference.raters import style_map
 from ..networks.omba_unet import OMBAUNet
 from ..planning.plan import Plan
@@ -114,6 +115,7 @@ def _publish(run: Run, data: MaskSet, split: str, seen: Mapping[str, str | None]
 def evaluate_masks(run: Run) -> None:
     """Score one split of ``dataset_dir``, and write the figures and a report into ``output_dir``."""
     plan, output = _with_structures(run.plan(), run.data_settings.structures), run.path("output_dir")
+    check_case_list(output, "evaluate", "score", "audit")
     split, data, seen = _read_split(run, plan)
     run.fill({"dataset#data": tuple(data.cases), "plan": plan})
     evaluator = run["evaluator"]

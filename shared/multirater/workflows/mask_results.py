@@ -87,6 +87,7 @@ def results(run: Run, data: TrainingData) -> dict[str, bytes]:
     network = folded(run["network"])
     if data.team and data.team.only_new:
         calibration = load_calibration(Path(run["bundle_root"]), run["calibrate"])
+        logger.info("The bundle's calibration, if it has one, stays as it was")
     else:
         splits = SeenImages.from_bundle(run.path("output_dir")).splits_of(data.splits["val"])
         unseen = [case for case, split in zip(data.splits["val"], splits, strict=True) if split != "train"]

@@ -18,7 +18,7 @@ from ..data.seen_images import SeenImages, check_trained_on, image_key
 from ..data.settings import Structures
 from ..data.splits import with_validation
 from ..data.structures import raters_of, values_of
-from ..errors import InputError
+from ..errors import InputError, listed
 from ..io.weights import WEIGHTS, load_tensors
 from ..losses.keeping import KeepingLoss
 from ..networks.blocks import folded
@@ -77,6 +77,10 @@ def _with_splits(planner: Planner, cases: Sequence[CaseFingerprint], seen: SeenI
         raise InputError("--folds holds out every patient in turn. Leave out --val_fraction.")
     if run["folds"]:
         return [c if c.case.split == "test" else replace(c, case=replace(c.case, split="train")) for c in cases]
+    if not run["epochs"] and not run.is_given("val_fraction"):  # nothing trains, so every new patient is held out
+        patients = {case.patient for case in known}
+        splits = (case.case.split or ("train" if case.case.patient in patients else "val") for case in cases)
+        return [replace(case, case=replace(case.case, split=split)) for case, split in zip(cases, splits, strict=True)]
     if not any(case.case.split == "val" for case in cases):
         planner.apply(choose_validation(len({case.case.patient for case in cases if case.case.split != "test"})))
     assigned = with_validation([c.case for c in cases], run["val_fraction"], run["seed"], {c.patient for c in known})
@@ -92,10 +96,24 @@ def drawn_structures(data: MaskSet) -> Structures:
     return drawn
 
 
+def _plan_to_calibrate(run: Run, structures: Structures) -> Plan:
+    """The bundle's own, reading these masks."""
+    plan = run.stored_plan
+    if structures.keys() != plan.structures.keys():
+        raise InputError(
+            f"The bundle predicts {listed(plan.structures)}, but the masks show {listed(structures)}. "
+            "Say which is which with --structures."
+        )
+    structures = {name: structures[name] for name in plan.structures}
+    return replace(plan, structures=structures, assume_hounsfield=plan.assume_hounsfield or run["assume_hounsfield"])
+
+
 def _plan(planner: Planner, data: MaskSet, team: Team | None) -> tuple[Plan, Shapes]:
     run = planner.run
     training = [case for case in data.cases if case.case.split == "train"]
     drawn = drawn_structures(data)
+    if not run["epochs"]:
+        return _plan_to_calibrate(run, data.structures), {}
     data = replace(data, cases=training, structures=data.structures if run.data_settings.structures or team else drawn)
     shapes = structure_shapes(training, data.structures) if run["planner"] else {}
     if not run.is_given("plan#spacing"):
@@ -105,9 +123,7 @@ def _plan(planner: Planner, data: MaskSet, team: Team | None) -> tuple[Plan, Sha
         plan = plan_for_finetuning(plan, run.stored_plan)
     if team:
         raters = [*team.known, *(rater for rater in team.new if rater in plan.raters)]
-        plan = replace(
-            run.stored_plan if team.only_new or not run["epochs"] else plan, structures=plan.structures, raters=raters
-        )
+        plan = replace(run.stored_plan if team.only_new else plan, structures=plan.structures, raters=raters)
         plan = replace(plan, assume_hounsfield=plan.assume_hounsfield or run["assume_hounsfield"])
     plan = user_plan(run, plan)
     if plan.spacing and run.is_given("plan#spacing") and all(case.image.affine is None for case in training):
@@ -115,12 +131,16 @@ def _plan(planner: Planner, data: MaskSet, team: Team | None) -> tuple[Plan, Sha
     return plan, shapes
 
 
-def _plan_new_raters(planner: Planner, members: int) -> dict[str, Any]:
-    """A short run at a high rate, since only an output layer learns. The new bundle stores neither."""
-    run = planner.run
-    values = {"epochs": 1, "epoch_size": NEW_RATER_STEPS[run.stored_plan.spatial_dims] * members * run["batch_size"]}
-    values = {} if any(map(run.is_given, [*values, "minutes"])) else values
-    return values if run.is_given("learning_rate") else values | {"learning_rate": NEW_RATER_RATE}
+def _plan_new_raters(run: Run, members: int) -> dict[str, Any]:
+    """A short run at a high rate, with no KL, which three cases would make strong. The bundle stores none of it."""
+    steps = NEW_RATER_STEPS[run.stored_plan.spatial_dims] * members
+    groups: list[dict[str, Any]] = [
+        {"epochs": 1, "epoch_size": steps * run["batch_size"]},
+        {"learning_rate": NEW_RATER_RATE},
+        {"loss#kl_weight": 0.0} if "kl_weight" in run.config["loss"] else {},
+    ]
+    groups = groups[1:] if run["minutes"] else groups
+    return {key: value for group in groups if not any(map(run.is_given, group)) for key, value in group.items()}
 
 
 def _usable(cases: Sequence[CaseFingerprint], plan: Plan) -> dict[str, tuple[CaseFingerprint, ...]]:
@@ -191,12 +211,21 @@ def prepare(planner: Planner, seen: SeenImages) -> TrainingData:
         known, settings = settings.structures, replace(settings, structures=None)  # nobody need have drawn them all
     data = read_mask_set(listing, settings, dims, channels, known)
     data = data.checked([case.name for case in listing if case.split != "test"])
-    if team := find_team(run, data, seen):
+    team = find_team(run, data, seen) if run["epochs"] else None
+    if team:
         data = replace(data, structures=team.structures)
     only_new = bool(team and team.only_new)
     data = replace(data, cases=team.cases(data.cases) if team and only_new else _with_splits(planner, data.cases, seen))
     plan, shapes = _plan(planner, data, team)
     splits = _usable(data.cases, plan)
+    if not run["epochs"]:
+        if not splits["val"] or not run["calibrate"]:
+            raise InputError(
+                "--epochs 0 only calibrates, on cases that the weights did not train on. Give some as val."
+            )
+        run.config["network_def"] = ensemble or run.config["network_def"]
+        splits["train"] = splits["train"] or splits["val"]  # they show what usual images are like
+        return TrainingData(plan, [case.case for case in data.cases], splits)
     if plan.anonymous and not (parent.anonymous or run.is_given("augmentation#patch")):
         run.config["augmentation"]["patch"] = None  # their hypotheses' weights are about the whole image
     planner.plan_raters(plan, splits["train"])
@@ -205,16 +234,14 @@ def prepare(planner: Planner, seen: SeenImages) -> TrainingData:
     if run["finetune"] and plan.structures.keys() == parent.structures.keys():
         values["train#preprocessing#unlabelled"] = tuple(plan.structures.keys() - drawn_structures(data).keys())
     sizes = {"in_channels": plan.channels, "structures": len(plan.structures), "raters": len(plan.raters)}
-    if (
-        plan.structures != parent.structures and not team
-    ):  # how the parent's structures fit together says nothing of these
+    if plan.structures != parent.structures and not team:  # how the parent's fit together says nothing of these
         for name in (name for name in ("softmax", "nested") if not planner.decided(f"network_def#{name}")):
             run.config["network_def"].pop(name, None)
         if not run.is_given("postprocessing#largest_component"):
             run.config["postprocessing"].pop("largest_component", None)
     fill_in(run, "network_def", sizes | {"anonymous": plan.anonymous})
     if only_new:
-        values |= _plan_new_raters(planner, ensemble["count"] if ensemble else 1)
+        values |= _plan_new_raters(run, ensemble["count"] if ensemble else 1)
         if ensemble:
             run.config["network_def"] = ensemble | {"member": run.config["network_def"]}
     elif run.config["network_def"].get("backbone"):
@@ -236,6 +263,7 @@ def start_network(run: Run, data: TrainingData) -> None:
     if team and team.only_new:
         for member in members:
             train_only_new(member, len(team.known))
+    if not run["epochs"] or (team and team.only_new):
         return
     active = {label.rater for case in data.splits["train"] for label in case.labels}
     absent = [number for number, rater in enumerate(plan.raters) if rater not in active] if team else []

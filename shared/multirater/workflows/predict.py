@@ -10,10 +10,10 @@ from ..data.cases import Case
 from ..data.layouts.registry import check_apart, find_cases
 from ..errors import InputError, listed
 from ..inference.assessment import UNCALIBRATED
-from ..inference.case_list import CASE_LIST, case_list, saved_summaries
+from ..inference.case_list import CASE_LIST, case_list, check_case_list, saved_summaries
+from ..inference.raters import check_raters
 from ..io.points import Point, read_points
 from ..system import processes
-from ..system.outputs import written_in
 from .fit import warn_if_unfinished
 from .run import Run, holding
 
@@ -41,9 +41,8 @@ def _marked(cases: Sequence[Case], points: Sequence[Point], path: Path) -> list[
 
 def _list_cases(run: Run, summaries: Sequence[Mapping[str, Any]]) -> None:
     """The list also has the cases that earlier runs predicted into this folder."""
-    output = run.output("case list")
-    is_another_list = output.path / CASE_LIST in written_in(output.path, [output.command], CASE_LIST)
-    replace(output, overwrite=output.overwrite or not is_another_list).publish(case_list(saved_summaries(output.path)))
+    output = replace(run.output("case list"), overwrite=True)
+    output.publish(case_list(saved_summaries(output.path)))
     if flagged := sum(bool(summary["review"]) for summary in summaries):
         logger.warning("%d of %d mask(s) need review: see %s", flagged, len(summaries), output.path / CASE_LIST)
 
@@ -61,9 +60,11 @@ def predict_masks(run: Run) -> None:
         logger.warning("%s", note)
     cases = _marked(cases, points, run.path("points")) if points else cases
     check_apart(cases, output)
+    check_case_list(output, "case list")
     unfinished = warn_if_unfinished(Path(run["bundle_root"]))
     run.fill({"plan": plan, "dataset#data": tuple(cases), "points": points, "evaluator#finish#unfinished": unfinished})
     evaluator = run["evaluator"]
+    check_raters(run.predict_raters, plan.raters if evaluator.network.named else ())
     evaluator.inferer.raters = run.predict_raters
     if not evaluator.inferer.calibration:
         logger.warning("%s", UNCALIBRATED)

@@ -93,8 +93,8 @@ def train(run: Run) -> None:
     network = _start_network(run, data, values)
     trainer = run["train#trainer"]
     images = [(image, split) for split, key in DATASETS.items() for image in task.image_keys(run[key])]
-    seen = seen.with_images(images)
-    if run["finetune"]:
+    seen = seen.with_images((image, split) for image, split in images if run["epochs"] or split == "val")
+    if run["finetune"] and run["epochs"]:
         seen = replace(seen, finetuned_on=frozenset(image for image, _ in images))
     contents, extra = Contents(data.plan, network, data.cases, seen), planner.file() | timing
     if folds:
