@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,13 @@ import numpy as np
 from multirater.fusion.annotators import entropy
 
 from .classifiers import Trial, accuracy, in_parallel, probabilities
-from .experiments import DIGITS
+from .experiments import DIGITS, MNIST
 from .pages import markdown
 
 SMALL = {"crowd#images": 10_000, "epochs": 4}
 PAPERS_LOSS = {"loss#sharpening": 1.0, "loss#balance": 0.0}
 SYSTEMS: dict[str, tuple[list[str], dict[str, Any]]] = {
+    "Ours": ([], {}),
     "Confusion matrices": ([], PAPERS_LOSS),
     "No trace": (["no_trace"], {}),
     "Raykar's EM": (["raykar_em"], {}),
@@ -59,9 +61,10 @@ def _accuracy(trial: Trial) -> float:
 
 
 def mnist(data: Path, runs: Path, jobs: int) -> dict[str, str]:
-    """The default recipe on all 60,000 digits."""
-    trial = _trial(data, runs, [], {"crowd#labels": "all"})
+    """The shipped weights' recipe on all 60,000 digits."""
+    trial = _trial(data, runs, [], PAPERS_LOSS)
     in_parallel([trial.train], jobs)
+    shutil.copy(trial.folder / "confusion.png", MNIST / "docs/scores.png")
     ranked, curated = trial.table("raters.csv"), trial.table("labels.csv").sort_values("image")["label"]
     right = np.mean(curated.to_numpy() == [item.truth for item in DIGITS.read_mnist(data / "mnist", "train")])
     skills = ", ".join(f"{rater} {skill:.3f}" for rater, skill in zip(ranked["rater"], ranked["skill"], strict=True))
