@@ -169,9 +169,9 @@ class Passes:
 def _for_and_against(logits: Tensor) -> Tensor:
     """The sums over draws of a probability and of its complement, each of which is exact where it is small."""
     sums = logits.new_zeros((2, *logits.shape[1:]), dtype=torch.float32)
-    for draw in logits:
-        sums[0] += draw.float().sigmoid_()
-        sums[1] += draw.neg().float().sigmoid_()
+    for draws in logits.split(max(FEATURES_AT_ONCE // 16 // logits[0].numel(), 1)):
+        sums[0] += draws.float().sigmoid().sum(dim=0)
+        sums[1] += draws.neg().float().sigmoid_().sum(dim=0)
     return sums
 
 

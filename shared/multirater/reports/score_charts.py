@@ -38,6 +38,7 @@ def scatter_chart(table: pd.DataFrame, labels: Mapping[str, str], name: str) -> 
     limits = (low - 0.05 * (high - low) - 0.005, high + 0.05 * (high - low) + 0.005)
     axes.plot(limits, limits, color="grey", linestyle=":")
     axes.set(xlabel=xlabel, ylabel=ylabel, xlim=limits, ylim=limits)
+    axes.locator_params(nbins=5)
     return rendered(axes.figure, f"{ylabel} against {xlabel}", name)
 
 

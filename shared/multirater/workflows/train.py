@@ -12,7 +12,7 @@ import torch
 
 from ..data.seen_images import SeenImages
 from ..errors import InputError
-from ..io.weights import WEIGHTS, load_tensors, tensor_bytes
+from ..io.weights import WEIGHTS, load_tensors
 from ..networks.ensemble import Ensemble
 from ..system import processes
 from ..training.classifiers import inherit_classifier
@@ -50,7 +50,7 @@ def _start_network(run: Run, data: TrainingData, values: Mapping[str, Any]) -> A
 
 
 def _keep_weights(run: Run) -> None:
-    run.output("train").update({WEIGHTS: tensor_bytes({k: v.cpu() for k, v in run["network"].state_dict().items()})})
+    run.output("train").update({WEIGHTS: Path(run["bundle_root"], WEIGHTS).read_bytes()})
 
 
 def _fit_folds(
