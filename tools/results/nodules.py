@@ -32,7 +32,7 @@ def stacked_scores(data: Path) -> pd.DataFrame:
         image = read_file(case.path, 3)
         labels = [label for annotation in case.annotations for label in read_mask(annotation, image)]
         raters = np.array(list(structure_masks(labels, {"nodule": ()}, "nodule", image.shape).values()))
-        slices = [model.predict(pixels)["nodule"] for pixels in np.moveaxis(image.voxels[0], 2, 0)]
+        slices = [model.predict(pixels, calibrate=False)["nodule"] for pixels in np.moveaxis(image.voxels[0], 2, 0)]
         samples = [own[own.sum(axis=(1, 2)).argsort(kind="stable")] for own in (s.samples(SAMPLES) for s in slices)]
         overlaps = Overlaps.between(np.stack(samples, axis=3), raters)
         figures = {"ged": overlaps.ged, "hungarian_iou": overlaps.hungarian_iou}
@@ -72,7 +72,7 @@ def point_rows(data: Path) -> Iterator[list[str]]:
     majority = readers.mean(axis=0) >= 0.5
     middle = nib.affines.apply_affine(scan.affine, np.argwhere(majority).mean(axis=0))
     for name, offset in OFFSETS_MM.items():
-        found = model.predict(folder / "ct", points=middle + offset)["nodule"]
+        found = model.predict(folder / "ct", points=middle + offset, calibrate=False)["nodule"]
         ged = Overlaps.between(found.samples(SAMPLES), readers).ged
         yield [name, f"{_dice(found.consensus, majority):.3f}", f"{ged:.3f}", _slices(found.consensus)]
     for number, mask in enumerate(readers, start=1):

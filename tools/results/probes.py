@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import PIL.Image
 
 from multirater.data.layouts.registry import find_cases
 from multirater.io.formats import read_file
@@ -38,24 +37,3 @@ def some_images(dataset: Path, count: int = PROBED) -> list[np.ndarray]:
     """Evenly spaced images of a 2D data set."""
     cases = find_cases(dataset)
     return [read_file(case.path, 2).voxels[0, ..., 0] for case in cases[:: max(len(cases) // count, 1)][:count]]
-
-
-def unfamiliar_images(data: Path) -> dict[str, list[np.ndarray]]:
-    """LIDC test slices, and sets of 128 x 128 images that are unlike them."""
-    rng = np.random.default_rng(0)
-    slices = some_images(data / "lidc/test")
-    abdomens = some_images(data / "qubiq/kidney")
-    corners = rng.integers(120, 250, (PROBED, 2))
-    coarse = rng.integers(0, 256, (PROBED, 16, 16), dtype=np.uint8)
-    return {
-        "LIDC test slices": slices,
-        "The same with noise (σ 50 of 255)": [image + rng.normal(0, 50, image.shape) for image in slices],
-        "The same, inverted": [255 - image for image in slices],
-        "Crops of abdominal CT": [abdomens[k % len(abdomens)][x:, y:][:128, :128] for k, (x, y) in enumerate(corners)],
-        "Smooth random texture": [np.asarray(PIL.Image.fromarray(cells).resize((128, 128))) for cells in coarse],
-    }
-
-
-def epistemic_sums(model: Model, images: list[np.ndarray]) -> np.ndarray:
-    """Per image, the sum of the epistemic map."""
-    return np.array([model.predict(image).epistemic.sum() for image in images])

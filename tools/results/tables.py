@@ -13,11 +13,12 @@ from multirater.evaluation.summary import patient_intervals
 from multirater.io.weights import load_tensors
 from multirater.workflows.model import Model
 
+from .beside_peer import COLUMNS, metric_cells
 from .cards import write_scores_plot
-from .experiments import LIDC, SYSTEMS
+from .experiments import SYSTEMS
 from .jobs import Job
 from .pages import markdown
-from .probes import all_maps, epistemic_sums, median_seconds, some_images, unfamiliar_images
+from .probes import all_maps, median_seconds, some_images
 
 HEADINGS = ["QUBIQ Dice ↑", "Q-score ↑", "GED ↓", "Diversity", "Similarity ↑", "Hungarian IoU ↑"]
 
@@ -54,26 +55,7 @@ def _cost(job: Job, image: np.ndarray) -> list[str]:
 
 
 def _uncertainty(jobs: Sequence[Job]) -> str:
-    rows = [
-        [
-            job.title,
-            f"{job.metrics()['calibration']['error']:.3f}",
-            f"{job.metrics()['diversity_error_correlation']:.2f}",
-        ]
-        for job in jobs
-    ]
-    return markdown(["Bundle", "Calibration error ↓", "Rank correlation of diversity with 1 − similarity ↑"], rows)
-
-
-def _unfamiliar(data: Path) -> str:
-    model = Model(LIDC)
-    sums = {name: epistemic_sums(model, images) for name, images in unfamiliar_images(data).items()}
-    familiar = next(iter(sums.values()))
-    rows = [
-        [name, f"{own.mean():.2f}", f"{np.median(own):.2f}", f"{(np.sign(own[:, None] - familiar).mean() + 1) / 2:.2f}"]
-        for name, own in sums.items()
-    ]
-    return markdown(["Images", "Mean sum of the map", "Median", "Chance of exceeding a test slice"], rows)
+    return markdown(["Bundle", *COLUMNS.values()], ([job.title, *metric_cells(job.metrics())] for job in jobs))
 
 
 def tables(experiment: str, jobs: Sequence[Job], data: Path) -> dict[str, str]:
@@ -90,6 +72,5 @@ def tables(experiment: str, jobs: Sequence[Job], data: Path) -> dict[str, str]:
     if experiment == "shipped":
         for job in jobs:
             write_scores_plot(job)
-        made["uncertainty"] = _uncertainty(jobs[1:])
-        made["unfamiliar"] = _unfamiliar(data)
+        made["uncertainty"] = _uncertainty(jobs)
     return made

@@ -9,6 +9,7 @@ import numpy as np
 from multirater.workflows.model import Model
 from multirater.workflows.simulate import simulate
 
+from .beside_peer import COLUMNS, metric_cells
 from .cards import write_scores_plot
 from .experiments import LIVER
 from .jobs import Job
@@ -28,7 +29,7 @@ def _shortcut_rows(data: Path) -> list[list[str]]:
     }
     scans["A thigh: `dicom/rtstruct`"] = "dicom/rtstruct/dicom/image"
     for title, path in scans.items():
-        quick, exact = (model.predict(data / path, exact=own) for own in (False, True))
+        quick, exact = (model.predict(data / path, exact=own, calibrate=False) for own in (False, True))
         total = quick.consensus.sum() + exact.consensus.sum()
         dice = 2 * (quick.consensus & exact.consensus).sum() / total if total else 1.0
         errors = [
@@ -54,8 +55,11 @@ def liver(data: Path, runs: Path, jobs: int) -> dict[str, str]:
         ]
         for name, own in job.cases().groupby("structure")
     ]
+    metrics = job.metrics()
+    uncertainty = [[name.capitalize(), *metric_cells(metrics | each)] for name, each in metrics["structures"].items()]
     return {
         "liver": markdown(["Structure", "Dice ↑", "Dice, pooled ↑", "QUBIQ Dice ↑", "GED ↓"], rows),
+        "liver_uncertainty": markdown(["Structure", *COLUMNS.values()], uncertainty),
         "shortcut": markdown(
             ["Scan", "Liver found, litres", "Consensus Dice", *(f"Error in {name}" for name in MAPS)],
             _shortcut_rows(data),
@@ -72,6 +76,7 @@ def nodules(data: Path, runs: Path, jobs: int) -> dict[str, str]:
         data / "lidc",
         data / "lidc",
         [LIVER / "configs/lidc_nodules.yaml"],
+        {"calibrate": False},
     )
     job.run()
     columns = ["ged", "hungarian_iou", "qubiq_dice"]
