@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -69,6 +71,15 @@ def test_a_graft_puts_the_donors_lesion_inside_the_hosts_organ_with_its_contrast
     assert torch.equal(grafted[0] != image[0], lesion)
     assert (masks[0, 0][lesion].all(), lesion.any(), torch.equal(outlines[1], masks[1])) == (True, True, True)
     assert 0.2 <= grafted[0][lesion].mean() <= 0.4
+
+
+def test_a_graft_takes_its_place_from_an_organ_that_excludes_it():
+    masks = torch.zeros(2, 2, 1, 24, 24)
+    masks[:, 0, :, 4:20, 4:20], masks[1, 1, :, 8:12, 8:12], masks[1, 0, :, 8:12, 8:12] = 1, 1, 0
+    plan = replace(load_plan(LIVER), structures={"organ": (1,), "lesion": (2,)})
+    _, outlines = applied(Script("lesions.graft", LIVER, share=1, plan=plan), masks[:, 0].clone(), masks)
+    assert outlines[0, 1].any()
+    assert torch.equal(outlines.sum(dim=1), masks.sum(dim=1))
 
 
 def test_a_shade_changes_the_first_structure_alone():

@@ -83,6 +83,18 @@ def test_label_values_decide_the_activation_and_raters_the_head(plan_for):
     assert (network["softmax"], network["nested"], network["rater_model"]) == (False, [[1, 0]], "embedding")
 
 
+@pytest.mark.parametrize(("counts", "share"), [((1, 3, 0, 2, 4), 0.5), ((1, 1, 1, 1, 1), 0)])
+def test_lesions_in_varying_numbers_are_grafted_and_an_organs_one_core_is_not(counts, share, tmp_path):
+    for case, count in enumerate(counts):
+        mask = box((48, 48), (4, 44), (4, 44))
+        for lesion in range(count):
+            mask[8 + 8 * lesion :][:4, 20:24] = 2
+        save(tmp_path / f"data/case{case}/image.nii.gz", mask + np.random.default_rng(case).random(mask.shape))
+        save(tmp_path / f"data/case{case}/ann.nii.gz", mask)
+    config = read(train(tmp_path / "data", tmp_path / "mine", val_fraction=0, **TINY) / "configs/train.json")
+    assert (config["graft"], config["shade"]) == (share, share)
+
+
 def test_a_given_value_wins_even_if_it_is_the_bundles_own(plan_for):
     mask, affine = box((200, 200), (50, 150), (50, 150)), np.diag([0.5, 0.5, 1, 1])
     widths = {"network_def#channels": [16, 32, 48, 64, 64], "val_interval": 1, "augmentation#mirror": False}

@@ -88,7 +88,7 @@ def test_ras_lps_and_dicom_give_the_same_prediction(tmp_path):
 
 def test_segmentations_for_slicer_and_dicom_read_back_voxel_for_voxel(tmp_path):
     paths = write_series(tmp_path / "scan", *abdomen())
-    folder = infer(LIVER, tmp_path / "scan", tmp_path / "out", dicom_seg=True) / "scan/liver"
+    folder = infer(LIVER, tmp_path / "scan", tmp_path / "out", dicom_seg=True, rtstruct=True) / "scan/liver"
     names = ["consensus", "rater_dilated", "rater_eroded", "rater_unchanged"]
     masks = np.stack([read(folder / f"{name}.nii.gz") for name in names], axis=-1)
     slicer, nifti = (sitk.ReadImage(folder / name) for name in ("segments.seg.nrrd", "consensus.nii.gz"))
@@ -105,11 +105,16 @@ def test_segmentations_for_slicer_and_dicom_read_back_voxel_for_voxel(tmp_path):
     assert masks.any(axis=(0, 1, 2)).all()
     assert np.array_equal(found[0].transpose(2, 1, 0, 3), masks)
     assert np.abs(found[1][..., 0].T - read(folder / "probability.nii.gz")).max() < 0.501 / 255
-    labels = read_mask(Annotation("us", folder / "segments.dcm"), multirater.load(LIVER).read(tmp_path / "scan"))
+    scan = multirater.load(LIVER).read(tmp_path / "scan")
+    contoured = {each.structure: each for each in read_mask(Annotation("us", folder.parent / "structures.dcm"), scan)}
+    assert np.array_equal(
+        [contoured[name].dense() for name in ("liver", "liver_eroded")], np.moveaxis(masks, -1, 0)[::2]
+    )
+    labels = read_mask(Annotation("us", folder / "segments.dcm"), scan)
     assert [np.array_equal(own.voxels, masks[*own.box, k]) for k, own in enumerate(labels)] == [True] * 4
 
     before = contents(folder)
-    infer(LIVER, tmp_path / "scan", tmp_path / "out", dicom_seg=True)
+    infer(LIVER, tmp_path / "scan", tmp_path / "out", dicom_seg=True, rtstruct=True)
     assert contents(folder) == before
     with pytest.raises(SystemExit, match="DICOM-SEG.*scan.nii"):
         infer(LIVER, save(tmp_path / "scan.nii", *abdomen()), tmp_path / "other", dicom_seg=True)

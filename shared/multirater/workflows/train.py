@@ -81,7 +81,8 @@ def train(run: Run) -> None:
     data = task.prepare(planner, seen)
     for line in data.plan.describe():
         logger.info("%s", line)
-    logger.info("Cases: %d to train on, %d to choose the epoch", *map(len, data.splits.values()))
+    if run["epochs"]:
+        logger.info("Cases: %d to train on, %d to choose the epoch", *map(len, data.splits.values()))
     if isinstance(optimizer := run.config["optimizer"], dict):
         optimizer.setdefault("params", "$@network.parameters()")
         optimizer.setdefault("lr", "@learning_rate")
