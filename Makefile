@@ -5,7 +5,7 @@ DEV := .venv/.developing
 PEERS := .venv-peers/.installed
 LABEL := .venv-label/.installed
 
-.PHONY: install demo test test-slow lint package label results bench
+.PHONY: install environments demo test test-slow lint package label results bench
 
 install: $(READY)
 
@@ -35,6 +35,8 @@ $(LABEL): requirements.txt pyproject.toml
 	.venv-label/bin/python -m pip uninstall --quiet --yes multirater
 	touch $@
 
+environments: $(DEV) $(LABEL) $(PEERS)
+
 demo: $(READY)
 	$(BIN)/multirater demo
 
@@ -43,7 +45,7 @@ test: $(DEV)
 
 # The wheel, the archives and MONAI Label, each in an environment of its own; killed processes; a real browser.
 # tests/peers needs libraries that slow MONAI's import, and so are kept out of .venv.
-test-slow: $(DEV) $(LABEL) $(PEERS)
+test-slow: environments
 	OMP_NUM_THREADS=1 .venv-peers/bin/python -m pytest -q tests/peers
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile -m slow
 

@@ -152,8 +152,9 @@ def test_monai_downloads_and_loads_the_trained_network(licensed, tmp_path):
     assert all(torch.equal(loaded[name], own) for name, own in weights.items())
 
 
-@pytest.mark.parametrize("bundle", SHIPPED, ids=lambda bundle: bundle.name)
+@pytest.mark.parametrize("bundle", [each for each in SHIPPED if "qubiq" not in each.name], ids=lambda each: each.name)
 def test_exports_stay_stochastic_and_agree_when_the_noise_is_fixed(bundle):
+    """The kidney's network is the liver's in 2D."""
     metadata, network = read(bundle / "configs/metadata.json"), open_bundle(bundle)[1].eval().requires_grad_(False)
     files = export_files(network, bundle_contents(bundle))
     shape = metadata["network_data_format"]["inputs"]["image"]["spatial_shape"]

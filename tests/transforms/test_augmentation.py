@@ -82,8 +82,7 @@ def test_a_graft_takes_its_place_from_an_organ_that_excludes_it():
     assert torch.equal(outlines.sum(dim=1), masks.sum(dim=1))
 
 
-def test_a_shade_changes_the_first_structure_alone():
+def test_a_shade_changes_the_first_structure_and_its_lesions_alone():
     masks = (torch.rand(3, 2, 1, 8, 8) < 0.5).float()
-    assert torch.equal(
-        applied(Script("lesions.shade", QUBIQ, share=1), torch.zeros(3, 1, 8, 8), masks)[0] != 0, masks[:, 0] > 0
-    )
+    shaded = applied(Script("lesions.shade", QUBIQ, share=1), torch.zeros(3, 1, 8, 8), masks)[0]
+    assert torch.equal(shaded != 0, masks.amax(dim=1) > 0)

@@ -15,7 +15,7 @@ from multirater.io.formats import read_file
 from .pages import markdown
 from .runs import cases_of, dice, evaluated, once, rater_dice
 
-MINUTES = {"brain_growth": 5, "chase": 6, "hippocampus": 15, "qubiq/kidney/Training": 15, "lits": 20}
+MINUTES = {"brain_growth": 5, "chase": 6, "hippocampus": 15, "qubiq/kidney/Training": 6, "lits": 20}
 KIDNEY_FOLDS = 3
 
 
