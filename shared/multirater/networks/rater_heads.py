@@ -133,8 +133,9 @@ class DecoderPerRater(Segmenter):
 
     @torch.jit.unused
     def for_raters(self, raters: Any) -> Any:
-        """A copy whose hypotheses are these raters, by number."""
-        network = copy.deepcopy(self)
+        """The same weights, with these raters as hypotheses, by number."""
+        shared = [self.trunks, self.get_submodule("branches.0.decoder"), *self._embedding_head().parameters()]
+        network = copy.deepcopy(self, {id(part): part for part in shared})
         head = network._embedding_head()
         head.chosen = head.chosen[:, raters]
         network.hypotheses = len(raters) + self.has_truth
