@@ -75,7 +75,7 @@ class Peer:
         )
 
     def _indexed(self, example: dict[str, Tensor]) -> dict[str, Any]:
-        padded = transforms.SpatialPadd(KEYS, self.patch, mode="replicate")(example)  # type: ignore[arg-type]
+        padded: Any = transforms.SpatialPadd(KEYS, self.patch, mode="replicate")(example)  # type: ignore[arg-type]
         foreground = np.asarray(padded["label"][int(self.softmax) :].amax(dim=0)).ravel() > 0
         return {**padded, "fg": np.flatnonzero(foreground), "bg": np.flatnonzero(~foreground)}
 
