@@ -28,24 +28,26 @@ def _is_rater(rater: str) -> bool:
     return "gold" not in rater.lower()
 
 
-def real_run(data: Path, runs: Path, name: str, head: str) -> tuple[Path, Path]:
-    """One of `REAL`, and the folder in which a head has been trained on it."""
+def real_run(data: Path, runs: Path, name: str, head: str, times: int = 1) -> tuple[Path, Path]:
+    """One of `REAL`, and the folder in which a head has been trained on it for so many times its epochs."""
     dataset = manifest(data / name, runs / "heads" / name / "data.csv", _is_rater)
-    trained(dataset, dataset.with_name(head), rater_model=head, **REAL[name])
-    return dataset, dataset.with_name(head)
+    folder = dataset.with_name(head if times == 1 else f"{head}{times}")
+    trained(dataset, folder, rater_model=head, **REAL[name] | {"epochs": times * REAL[name]["epochs"]})
+    return dataset, folder
 
 
 def heads(data: Path, runs: Path, jobs: int) -> dict[str, str]:
-    """Both heads for the same steps, on real raters."""
+    """Both heads for the same steps on real raters and, where that is far from converged, for a like time."""
     rows = []
     for name in REAL:
-        for head in ("decoders", "embedding"):
-            dataset, folder = real_run(data, runs, name, head)
+        for head, times in [("decoders", 1), ("embedding", 1), *([("embedding", 3)] if "bubil" in name else [])]:
+            dataset, folder = real_run(data, runs, name, head, times)
             seconds = trained(dataset, folder)
             metrics = evaluated(folder / "bundle", dataset, folder / "scores")
             each = once(folder / "raters.json", partial(rater_dice, folder / "bundle", dataset))
             figures = [np.mean(list(each.values())), metrics["dice"], metrics["ged"]]
-            rows.append([f"`{name}`", f"`{head}`", f"{seconds / 60:.1f}", *(f"{figure:.3f}" for figure in figures)])
+            title = f"`{head}`" + (f", {times} times the steps" if times > 1 else "")
+            rows.append([f"`{name}`", title, f"{seconds / 60:.1f}", *(f"{figure:.3f}" for figure in figures)])
     return {"heads": markdown(["Data", "Head", "Minutes", "Each rater's own Dice ↑", "Dice ↑", "GED ↓"], rows)}
 
 
