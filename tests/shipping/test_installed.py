@@ -87,7 +87,7 @@ def test_archives_run_with_only_the_packages_that_they_declare(archives, picture
         scan = tmp_path / "series" if "3d" in name else picture
         options = ["--dataset_dir", scan, "--output_dir", tmp_path / "out" / name, "--assume_hounsfield", True]
         bundle_run(python, tmp_path / name, ["inference"], *options)
-    expected = infer(LIDC, picture, tmp_path / "expected", draws=50) / "slice/probability.nii.gz"
+    expected = infer(LIDC, picture, tmp_path / "expected", draws=None) / "slice/probability.nii.gz"
     assert (tmp_path / "out/omba_unet_lidc/slice/probability.nii.gz").read_bytes() == expected.read_bytes()
     data = ["--dataset_dir", case_folders(tmp_path / "data")]
     bundle_run(
