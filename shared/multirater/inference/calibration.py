@@ -82,12 +82,21 @@ class Calibration:
         structures: in the plan's order.
         patients: how many were held out.
         flips: the axes of each mirrored view that prediction averages with the image itself.
+        features: those in the predicted masks, which depend little on how much else a scan shows.
+        whole_features: those of whole images, if all that trained have this ``shape`` on the network's grid.
     """
 
     structures: Sequence[StructureCalibration]
     patients: int
     flips: Sequence[Sequence[int]] = ()
     features: FeatureRange | None = None
+    whole_features: FeatureRange | None = None
+    shape: Sequence[int] = ()
+
+    def novelty(self, features: np.ndarray, shape: Sequence[int]) -> float:
+        """The higher of an image's distances, from its `mean_features` and its shape on the network's grid."""
+        ranges = self.features, self.whole_features if list(shape) == list(self.shape) else None
+        return max(usual.novelty(row) if usual else 0.0 for usual, row in zip(ranges, features, strict=True))
 
     def file(self, weights: bytes) -> dict[str, bytes]:
         """As a bundle with these weights stores it."""
@@ -112,5 +121,5 @@ def load_calibration(bundle_root: str | Path, wanted: bool = True) -> Calibratio
             logger.warning("%s was made for other weights, and is not used", path)
             return None
         structures = [StructureCalibration(**each) for each in stored["structures"]]
-        features = stored["features"] and FeatureRange(**stored["features"])
-        return Calibration(structures, stored["patients"], stored["flips"], features)
+        features, whole = (stored.get(key) and FeatureRange(**stored[key]) for key in ("features", "whole_features"))
+        return Calibration(structures, stored["patients"], stored["flips"], features, whole, stored.get("shape", ()))

@@ -113,10 +113,8 @@ class HypothesisInferer(Inferer):
             sums += features
             for part, maps, grid, structure in zip(parts, logits, grids, structures, strict=True):
                 part += interpolated(maps, grid, core, structure.certain[0])
-        usual = calibration.features
-        novelties = np.repeat(
-            [usual.novelty(each) if usual else 0.0 for each in mean_features(sums)], passes.structures
-        )
+        shape = passes.inputs.shape[2:]
+        novelties = np.repeat([calibration.novelty(each, shape) for each in mean_features(sums)], passes.structures)
         predictions = []
         for grid, sampling, structure, novelty in zip(grids, samplings, structures, novelties.tolist(), strict=True):
             sampling = replace(sampling, levels=len(LEVELS))

@@ -190,6 +190,6 @@ def _feature_sums(features: list[Tensor], box: Box, masks: Tensor) -> Tensor:
 
 
 def mean_features(sums: Tensor) -> np.ndarray:
-    """``(images, channels)`` from `_feature_sums` over all windows: in the masks or, if they are empty, everywhere."""
-    chosen = torch.where(sums[:, 0, :1] > 0, sums[:, 0], sums[:, 1])
-    return (chosen[:, 1:] / chosen[:, :1]).cpu().numpy()
+    """``(images, 2, channels)`` from all windows' `_feature_sums`: in the masks, unless they are empty, and in all."""
+    sums = torch.where(sums[..., :1] > 0, sums, sums[:, 1:])
+    return (sums[..., 1:] / sums[..., :1]).cpu().numpy()

@@ -109,8 +109,12 @@ class Calibrator:
         ]
         patients = len({held_out[index].case.patient for index in numbers})
         logger.info("Calibrated on %d held-out case(s) of %d patient(s)", len(numbers), patients)
-        usual = fit_features(features, [training.cases[index].case.patient for index in described])
-        return Calibration(structures, patients, self.flips, usual)
+        names = [training.cases[index].case.patient for index in described]
+        calibration = Calibration(structures, patients, self.flips, fit_features(features[:, 0], names))
+        shapes = {self.plan.grid(case.image).working for case in training.cases}
+        if len(shapes) > 1:
+            return calibration
+        return replace(calibration, whole_features=fit_features(features[:, 1], names), shape=shapes.pop())
 
 
 def calibrate(

@@ -80,7 +80,7 @@ class CrossValidation:
         """From a case's number to its item, as predicted by the member that did not see it."""
         plan = self.values["plan"]
         if calibration:  # its features are those of the first member
-            calibration = replace(calibration, features=None)
+            calibration = replace(calibration, features=None, whole_features=None)
         inferer = HypothesisInferer(plan, DRAWS, SAMPLES, amp=self.run["amp"], calibration=calibration)
 
         def predict(index: int) -> dict[str, Any]:
