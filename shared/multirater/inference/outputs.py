@@ -152,9 +152,8 @@ class WritePrediction:
             if prediction.is_cut_off:
                 logger.warning("%s: the mask of %s reaches the edge of the network's field", case.name, structure)
         try:
-            files = (
-                {"structures.dcm": rtstruct_bytes(data["source"], _named_masks(result))} if self.rtstruct else {}
-            ) | files
+            if self.rtstruct:
+                files = {"structures.dcm": rtstruct_bytes(data["source"], _named_masks(result))} | files
         except InputError as error:
             fault = InputError(f"Case {case.name} has all its outputs but the RTSTRUCT. {error}")
         folder = OutputFolder(Path(self.output_dir), "predict", self.overwrite, list(case.images.values()))

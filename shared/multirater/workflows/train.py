@@ -23,6 +23,7 @@ from .minutes import fit_to_minutes
 from .new_bundle import Contents, bundle_files, stored_configs
 from .planning import Planner
 from .run import Run
+from .starting_weights import start_network
 from .training_data import TrainingData
 
 logger = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ def _start_network(run: Run, data: TrainingData, values: Mapping[str, Any]) -> A
     run.fill(values)
     torch.manual_seed(run["seed"])
     if not run.classifies:
-        mask_training.start_network(run, data)
+        start_network(run, data)
     elif run["finetune"]:
         inherit_classifier(run["network"], load_tensors(Path(run["bundle_root"]) / WEIGHTS), run.stored_plan, data.plan)
     return run["network"]
