@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..errors import InputError, listed
 from .prediction import Sampling
@@ -14,9 +15,9 @@ REPRESENTATIVES = 8
 
 def style_map(members: Sequence[Any]) -> np.ndarray:
     """``(raters, 2)``: each rater's place along the two directions in which their embeddings differ most."""
-    styles = np.hstack([member.styles().cpu().numpy() for member in members])
-    left, lengths, _ = np.linalg.svd(styles - styles.mean(axis=0), full_matrices=False)
-    places = np.pad(left * lengths, [(0, 0), (0, 1)])[:, :2]
+    styles = torch.hstack([member.styles().cpu() for member in members])
+    left, lengths, _ = torch.linalg.svd(styles - styles.mean(dim=0), full_matrices=False)  # NumPy's threads linger
+    places = np.pad((left * lengths).numpy(), [(0, 0), (0, 1)])[:, :2]
     return places * np.where(places[np.abs(places).argmax(axis=0), [0, 1]] < 0, -1, 1)
 
 

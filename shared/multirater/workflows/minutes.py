@@ -25,7 +25,7 @@ WORTH_WIDENING = 12_000  # steps
 EPOCHS = 20
 WARM_UPS = 3
 TIMED_SHARE = 0.015  # of the time, for timing steps
-SLOWING = 1.06  # long runs were up to an eighth slower than their first steps
+SLOWING = 1.15  # long runs were 12 to 26% slower than their first steps
 OVERHEAD = 6.0  # seconds, to start the process and to write the bundle
 
 
