@@ -1,4 +1,4 @@
-"""Which raters a prediction holds. A thousand cost no more than a few, since a few stand for them."""
+"""Which raters a prediction holds. Of a crowd, a few stand for the rest."""
 
 from collections.abc import Sequence
 from typing import Any
