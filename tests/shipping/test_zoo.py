@@ -23,6 +23,8 @@ from multirater.workflows.packaging.contents import bundle_contents
 from multirater.workflows.packaging.exports import export_files
 from multirater.workflows.packaging.verify import check_metadata
 
+pytestmark = pytest.mark.slow
+
 SHIPPED = [QUBIQ, LIDC, PROB, LIVER, MNIST]
 
 
