@@ -24,6 +24,7 @@ from files import (
 )
 from multirater.metrics import similarity
 from multirater.system.files import exclusive
+from multirater.training.validation import is_clearly_worse
 
 
 def same_weights(first, second):
@@ -88,12 +89,20 @@ def test_a_resumed_run_ends_as_an_unbroken_one(data, tmp_path):
     assert same_weights(unbroken, train(data, tmp_path / "resumed", **settings))
 
 
-def test_resuming_remembers_the_best_score(data, tmp_path, monkeypatch):
+def test_resuming_remembers_the_best_scores(tmp_path, monkeypatch):
+    data = case_folders(tmp_path / "data", 10)
     monkeypatch.setattr("multirater.training.validation.generalized_energy_distance", lambda *_: 0.1)
     interrupt(train, data, tmp_path / "mine", epochs=2)
     best = shutil.copytree(tmp_path / "mine", tmp_path / "best")
     monkeypatch.setattr("multirater.training.validation.generalized_energy_distance", lambda *_: 0.2)
     assert same_weights(train(data, tmp_path / "mine", epochs=2), best)
+
+
+def test_a_later_epoch_is_kept_unless_it_is_clearly_worse():
+    best = [0.10, 0.30, 0.20]
+    assert not is_clearly_worse([0.16, 0.29, 0.24], best)
+    assert is_clearly_worse([0.13, 0.34, 0.23], best)
+    assert not is_clearly_worse([0.9], [0.1])
 
 
 def test_a_nan_loss_stops_the_run_and_keeps_the_weights(data, tmp_path, monkeypatch):

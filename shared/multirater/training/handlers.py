@@ -1,7 +1,6 @@
 """Handlers that show a run's progress and save its checkpoints."""
 
 import logging
-import math
 import time
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,7 +17,7 @@ from ..errors import InputError
 from ..io.weights import WEIGHTS, load_tensors, tensor_bytes
 from ..system import processes
 from ..system.outputs import OutputFolder
-from .validation import Validator
+from .validation import Validator, is_clearly_worse
 
 logger = logging.getLogger(__name__)
 
@@ -71,10 +70,10 @@ class Progress:
 
 
 class Checkpoints:
-    """After each epoch, saves the weights if they are the best so far, and all that resuming needs.
+    """After each epoch, saves all that resuming needs, and the weights unless earlier ones validated clearly better.
 
-    Each epoch is seeded by its number, so a resumed run ends with the same weights as an unbroken one. Without
-    validation cases the latest weights count as the best.
+    Each epoch is seeded by its number, so a resumed run ends with the same weights as an unbroken one. A few validation
+    cases favour some early epoch by chance, and the weights are best once the learning rate has fallen.
     """
 
     def __init__(
@@ -85,7 +84,7 @@ class Checkpoints:
         self.parts: dict[str, Any] = {"network": network, "optimizer": lr_scheduler.optimizer, "schedule": lr_scheduler}
         self.validator = validator
         self.seed = seed
-        self.best = math.inf
+        self.best: list[float] = []
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self._resume)
@@ -126,10 +125,12 @@ class Checkpoints:
     def _write(self, engine: Engine) -> None:
         weights = {name: tensor.cpu() for name, tensor in self.network.state_dict().items()}
         self._require_finite(engine, *weights.values())
-        score = self.validator.scores.get(engine.state.epoch, math.inf)
-        if score <= self.best:
-            self.best = score
+        is_validated = engine.state.epoch in self.validator.scores
+        scores = self.validator.measured if is_validated else []
+        if not self.best or (is_validated and not is_clearly_worse(scores, self.best)):
             self.output.update({WEIGHTS: tensor_bytes(weights)})
+        if is_validated and (not self.best or sum(scores) <= sum(self.best)):
+            self.best = scores
         state = {name: part.state_dict() for name, part in self.parts.items()}
         position = {"best": self.best, "epoch": engine.state.epoch, "iteration": engine.state.iteration}
         self.output.update({CHECKPOINT: tensor_bytes(state | position)})

@@ -3,13 +3,25 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from monai.engines import Evaluator
+from scipy import stats
 from torch.utils.data import DataLoader
 
 from ..metrics import generalized_energy_distance
 from ..networks.blocks import folded
 from ..system import processes
+
+LEVEL = 0.025  # of a one-sided test
+
+
+def is_clearly_worse(scores: Sequence[float], best: Sequence[float]) -> bool:
+    """Whether some cases' scores are higher than their ``best`` ones by more than chance, by a paired t-test."""
+    if len(scores) != len(best) or len(best) < 2:
+        return False
+    differences = np.subtract(scores, best)
+    return bool(differences.mean() > stats.t.isf(LEVEL, len(best) - 1) * stats.sem(differences))
 
 
 class Validator(Evaluator):
@@ -30,6 +42,7 @@ class Validator(Evaluator):
         self.network = network
         self.inferer = inferer
         self.scores: dict[int, float] = {}
+        self.measured: list[float] = []
 
     def _measure(self, batch: Any) -> list[float]:
         results = self.inferer(batch["image"].to(self.state.device), self.folded)
@@ -45,11 +58,12 @@ class Validator(Evaluator):
         return {}
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
-        """Note the epoch's score in ``scores``, if there are cases to validate on."""
+        """Note each case's score in ``measured``, and their mean in ``scores``, if there are cases to validate on."""
         processes.copy_from_first(list(self.network.buffers()))
-        self.measured: list[float] = []
+        self.measured = []
         if len(self.data_loader):  # type: ignore[arg-type]
             self.folded: Any = folded(self.network)
             super().run(global_epoch)
-        if measured := [score for scores in processes.gather(self.measured) for score in scores]:
-            self.scores[global_epoch] = self.state.metrics[self.metric] = sum(measured) / len(measured)
+        self.measured = [score for scores in processes.gather(self.measured) for score in scores]
+        if self.measured:
+            self.scores[global_epoch] = self.state.metrics[self.metric] = sum(self.measured) / len(self.measured)
