@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from multirater.inference.assessment import promised_dice
+from multirater.inference.assessment import expected_dice
 from multirater.inference.calibration import KNOTS, StructureCalibration
 from multirater.inference.prediction import Sampling, Voxels
 from multirater.inference.probabilities import LEVELS, calibrated_voxels, pooled_probability
@@ -28,6 +28,20 @@ def test_raters_who_draw_independently_from_the_probability_explain_most_of_it()
     rng = np.random.default_rng(0)
     calibration = fit_structure([held_out(rng, patient, 2, raters=4) for patient in range(10)])
     assert calibration.rater_share == pytest.approx(3 / 4, abs=0.06)
+
+
+@pytest.mark.parametrize("slope", [1.0, 0.5])
+def test_the_weight_of_nothing_is_scaled_to_the_raters_who_drew_nothing(slope):
+    rng, cases = np.random.default_rng(0), []
+    for patient, logit in enumerate(rng.normal(0, 2, 400)):
+        masks = (rng.random((4, 1)) > expit(slope * logit)) & np.array([True, False])
+        weights = np.array([0.75, 0.25, 0]) * expit(-logit) + [0, 0, expit(logit)]
+        cases.append(HeldOut(str(patient), weights, np.float32([[5, -5], [4, -4]]), masks, np.ones(2, np.float32)))
+    calibration = fit_structure(cases)
+    assert calibration.absence == pytest.approx([slope, 0], abs=0.13)
+    nothing = expit(calibration.absence[0] * np.log(4) + calibration.absence[1])
+    expected = [0.75 * (1 - nothing), 0.25 * (1 - nothing), nothing]
+    assert calibration.reweighted(np.array([0.3, 0.1, 1.6])) == pytest.approx(expected)
 
 
 def test_thinning_keeps_the_volume_and_every_wrong_voxel():
@@ -64,9 +78,9 @@ def test_a_structure_that_some_cases_lack_may_be_absent():
     assert usual_volumes(np.append(np.linspace(80, 120, 20), 0))[0] == 0
 
 
-def test_the_promised_dice_of_worked_cases():
-    assert promised_dice(np.array([1, 0.8, 0.2]), np.array([1, 5, 5])) == pytest.approx(2 * 5 / (6 + 6))
-    assert promised_dice(np.array([0.3, 1]), np.array([4, 0])) == pytest.approx(0.7)
+def test_the_expected_dice_of_worked_cases():
+    assert expected_dice(np.array([1, 0.8, 0.2]), np.array([1, 5, 5])) == pytest.approx(2 * 5 / (6 + 6))
+    assert expected_dice(np.array([0.3, 1]), np.array([4, 0])) == pytest.approx(0.7)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -22,7 +22,7 @@ TOO_FEW = f"An interval needs {LEAST_PATIENTS} held-out patients with this struc
 CUT_OFF = "The mask reaches the edge of the field that the bundle sees."
 
 
-def promised_dice(probability: np.ndarray, counts: np.ndarray) -> float:
+def expected_dice(probability: np.ndarray, counts: np.ndarray) -> float:
     """The Dice of the consensus with a mask drawn from the probabilities, each of which stands for some voxels."""
     inside = probability >= 0.5
     if not counts[inside].any():
@@ -66,7 +66,7 @@ class Assessor:
         counts = np.append(np.ones(len(voxels.varied), np.float32), np.float32(len(voxels.unanimous)))
         consensus, *volumes = prediction.counts
         volume = float(prediction.weights @ volumes)
-        dice = promised_dice(probability, counts) ** calibration.dice_power / max(self.novelty, 1)
+        dice = expected_dice(probability, counts) ** calibration.dice_power / max(self.novelty, 1)
         interval = None
         if calibration.volume_factor is not None:
             scale = uncertain_volume(probability, counts) + calibration.volume_floor / grid.zoom

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import repeat
+from itertools import cycle, repeat
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from monai.inferers import Inferer
 from torch import Tensor
 
 from ..errors import InputError
-from ..io.boxes import grown, sizes
+from ..io.boxes import grown, placed, sizes
 from ..planning.grid import Grid
 from ..planning.plan import Plan
 from .accumulator import VoteAccumulator
@@ -79,6 +79,9 @@ class HypothesisInferer(Inferer):
         weights = passes.weights()
         if weights is None:
             weights = np.ones((count, len(members) * (passes.draws if network.latent else network.hypotheses)))
+        elif self.calibration and self.calibration.structures:
+            structures = cycle(self.calibration.structures)
+            weights = np.array([structure.reweighted(row) for structure, row in zip(structures, weights, strict=False)])
         draws = 1 if network.latent else passes.draws
         return passes, [Sampling(shares / shares.sum(), draws, self.samples) for shares in weights]
 
@@ -86,8 +89,7 @@ class HypothesisInferer(Inferer):
         parts: list[list[Voxels]] = [[] for _ in grids]
         for tile, (window, _) in enumerate(passes.tiles):
             for box in passes.boxes(tile, self.exact):
-                placed = tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(box, window, strict=True))
-                accumulators = list(map(VoteAccumulator, grids, repeat(placed), samplings))
+                accumulators = list(map(VoteAccumulator, grids, repeat(placed(box, window)), samplings))
                 wide = grown(box, 0, 1, sizes(window))
                 for number, (member, features) in enumerate(zip(passes.members, passes.encoded(tile), strict=True)):
                     for first, logits in passes.logits(member, features, wide, range(passes.draws)):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..io.boxes import Box, cut, grown, relative, sizes, whole
+from ..io.boxes import Box, cut, grown, placed, relative, sizes, whole
 from ..networks.bayesian import hold_draws, noise_size
 from ..system.devices import reduced_precision
 from .regions import uncertain_boxes, windows
@@ -139,9 +139,8 @@ class Passes:
         probe = self._probe(member, features, box, draws)
         means = _for_and_against(probe).div_(2)
         for inner in uncertain_boxes([probe.flatten(1, 2)], whole(sizes(box))):
-            placed = tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(inner, box, strict=True))
             cut(means, inner).mul_(2 / len(draws))
-            for _, logits in self.logits(member, features, placed, draws[2:]):
+            for _, logits in self.logits(member, features, placed(inner, box), draws[2:]):
                 cut(means, inner).add_(_for_and_against(logits), alpha=1 / len(draws))
         return means
 

@@ -47,6 +47,11 @@ def relative(box: Box, outer: Box) -> Box:
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
 
 
+def placed(box: Box, outer: Box) -> Box:
+    """The inverse of `relative`."""
+    return tuple(slice(a.start + b.start, a.stop + b.start) for a, b in zip(box, outer, strict=True))
+
+
 def cut(array: Any, box: Iterable[slice]) -> Any:
     """A view of a box in the last axes of an array or tensor."""
     return array[..., *box]

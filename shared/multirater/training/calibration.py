@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
-from ..inference.assessment import LEAST_PATIENTS, promised_dice, uncertain_volume
-from ..inference.calibration import KNOTS, FeatureRange, StructureCalibration
+from ..inference.assessment import LEAST_PATIENTS, expected_dice, uncertain_volume
+from ..inference.calibration import KNOTS, FeatureRange, StructureCalibration, absence_logit
 from ..inference.probabilities import LEVELS, pooled_probability
 from ..metrics.overlap import Overlaps
 
@@ -19,6 +19,7 @@ USUAL_SLOPES = np.array([0.3, 0.3, 0.45, 0.6, 0.7, 0.7, 0.7, 0.7, 0.6, 0.45, 0.3
 SLOPE_SPREAD = 0.5  # of their logarithms
 PATIENT_EVIDENCE = 30.0  # nats; a patient's voxels are far from independent
 TAIL = ([-8, -5.7, -2.5, 2.5, 5.7, 8], [-6.9, -4.6, -2.5, 2.5, 4.6, 6.9])
+ABSENCE_SPREAD = 0.4  # of the slope around 1, and of the intercept around 0
 SAMPLE_SPREADS = (0.1, 0.4, 0.7, 1.0)
 SAMPLES = 32
 WORTH_SPREADING = 1.03  # on the GED
@@ -63,6 +64,26 @@ class HeldOut:
         )
 
 
+def _heights(log_slopes: torch.Tensor) -> torch.Tensor:
+    """At the knots, of the curve through 0 that has these slopes between them."""
+    heights = torch.cat([torch.zeros(1), (log_slopes.exp() * torch.from_numpy(np.diff(KNOTS))).cumsum(0)])
+    return (heights - heights[len(KNOTS) // 2]).float()
+
+
+def fit_absence(cases: Sequence[HeldOut]) -> list[float]:
+    """Platt scaling of "nothing here" to the share of raters who drew nothing. A network overfits that one number."""
+    logits = np.array([absence_logit(case.weights) for case in cases])
+    shares = np.array([1 - case.masks.any(axis=1).mean() for case in cases])
+    evidence = np.sqrt([len(case.masks) for case in cases])  # a case's raters are not independent
+
+    def objective(line: np.ndarray) -> float:
+        scaled = np.polyval(line, logits)
+        likelihood = evidence @ (shares * special.log_expit(scaled) + (1 - shares) * special.log_expit(-scaled))
+        return float(np.square((line - [1, 0]) / ABSENCE_SPREAD).sum() / 2 - likelihood)
+
+    return optimize.minimize(objective, [1.0, 0.0], bounds=[(0.1, 3), (None, None)]).x.tolist()
+
+
 def fit_curve(cases: Sequence[HeldOut]) -> list[float]:
     """The curve under which the raters' votes are likeliest, drawn towards the usual one if there are few patients.
 
@@ -78,12 +99,8 @@ def fit_curve(cases: Sequence[HeldOut]) -> list[float]:
     counts = torch.from_numpy(np.concatenate([case.counts for case in cases]))
     prior = torch.from_numpy(np.log(USUAL_SLOPES))
 
-    def curve(log_slopes: torch.Tensor) -> torch.Tensor:
-        heights = torch.cat([torch.zeros(1), (log_slopes.exp() * torch.from_numpy(np.diff(KNOTS))).cumsum(0)])
-        return (heights - heights[len(KNOTS) // 2]).float()
-
     def negative_log_likelihood(log_slopes: torch.Tensor) -> torch.Tensor:
-        heights = curve(log_slopes)
+        heights = _heights(log_slopes)
         calibrated = heights.take(segment) + heights.diff().take(segment) * fraction
         inside, outside = (calibrated.sigmoid() * weights).sum(0), ((-calibrated).sigmoid() * weights).sum(0) + empty
         return -(counts * (votes * (inside + 1e-6).log() + (1 - votes) * (outside + 1e-6).log())).sum()
@@ -98,7 +115,7 @@ def fit_curve(cases: Sequence[HeldOut]) -> list[float]:
     bounds = [(-4, 3)] * len(prior)
     with torch.enable_grad():
         best = optimize.minimize(objective, prior.numpy(), jac=True, bounds=bounds, tol=1e-4).x
-    heights = curve(torch.from_numpy(best)).double().numpy()
+    heights = _heights(torch.from_numpy(best)).double().numpy()
     return (heights - np.interp(heights, TAIL[0], np.subtract(*TAIL))).tolist()
 
 
@@ -154,12 +171,15 @@ def usual_volumes(volumes: np.ndarray) -> list[float] | None:
 
 def fit_structure(cases: Sequence[HeldOut]) -> StructureCalibration:
     """All but the usual volumes, which training cases tell too. Without cases, the curve is the usual one."""
+    calibration = StructureCalibration(_heights(torch.from_numpy(np.log(USUAL_SLOPES))).tolist())
     if not cases:
-        heights = np.append(0, (USUAL_SLOPES * np.diff(KNOTS)).cumsum())
-        return StructureCalibration((heights - heights[len(KNOTS) // 2]).tolist())
-    calibration = StructureCalibration(fit_curve(cases))
+        return calibration
+    if len(cases[0].weights) > len(cases[0].logits):
+        calibration = replace(calibration, absence=fit_absence(cases))
+        cases = [replace(case, weights=calibration.reweighted(case.weights)) for case in cases]
+    calibration = replace(calibration, curve=fit_curve(cases))
     scatter, within = 0.0, 0.0
-    promised, reached, scales, errors = [], [], [], []
+    expected, reached, scales, errors = [], [], [], []
     for case in cases:
         probability, between, _ = pooled_probability(calibration.calibrated(case.logits), case.weights)
         probability[case.logits.max(axis=0) <= calibration.certain[0]] = 0
@@ -169,16 +189,16 @@ def fit_structure(cases: Sequence[HeldOut]) -> StructureCalibration:
             scatter += uncertain_volume(votes, case.counts) - (between * case.counts).sum()
             within += scales[-1] - (between * case.counts).sum()
         majority = replace(case, masks=(votes >= 0.5)[None]).overlaps((probability >= 0.5)[None], np.ones(1))
-        promised.append(promised_dice(probability, case.counts))
+        expected.append(expected_dice(probability, case.counts))
         reached.append(2 * majority.similarity / (1 + majority.similarity))
         volume = case.weights[: len(case.logits)] @ ((case.logits > 0) * case.counts).sum(axis=1)
         errors.append(np.abs((case.masks * case.counts).sum(axis=1) - volume))
     floor = max(0.25 * float(np.median(scales)), 1.0)
     scores = [error / (scale + floor) for error, scale in zip(errors, scales, strict=True)]
     power = optimize.minimize_scalar(
-        lambda power: abs(np.mean(np.power(promised, power)) - np.mean(reached)), bounds=(0.1, 10)
+        lambda power: abs(np.mean(np.power(expected, power)) - np.mean(reached)), bounds=(0.1, 10)
     ).x
-    doubts = 1 - np.power(promised, power)
+    doubts = 1 - np.power(expected, power)
     return replace(
         calibration,
         rater_share=float(np.clip(scatter / max(within, SMALLEST), 0, MOST_RATER_SHARE)),
