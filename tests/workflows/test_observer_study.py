@@ -216,3 +216,13 @@ def test_a_reader_filters_rows_chooses_a_case_moves_through_slices_and_switches_
         page.get_by_role("button", name="All off").click()
         assert outlines.count() == 0
         assert [event.url for event in events] == [page.url]
+
+
+def test_of_three_raters_the_middle_one_ranks_first_and_not_the_generous_one(tmp_path):
+    for case in range(2):
+        save(tmp_path / f"data/case{case}/image.nii.gz", np.random.default_rng(case).random((16, 16)))
+        for rater, side in {"sparing": 6, "middle": 9, "generous": 10}.items():
+            save(tmp_path / f"data/case{case}/{rater}.nii.gz", square(2, 2 + side))
+    dice = {row["rater"]: float(row["dice"]) for row in rows(audit(tmp_path / "data", tmp_path / "out") / "raters.csv")}
+    assert list(dice) == ["middle", "generous", "sparing"]
+    assert dice["generous"] == pytest.approx((2 * 81 / 181 + 2 * 36 / 136) / 2, abs=1e-5)

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -113,6 +114,12 @@ class _Shape:
         return Measures(*common, there, shift), Measures(*common, back, shift)
 
 
+def _mean(measured: Sequence[Measures]) -> Measures:
+    """Of each measure, where it is defined."""
+    defined = ([value for value in values if not math.isnan(value)] for values in zip(*measured, strict=True))
+    return Measures(*(fmean(values) if values else math.nan for values in defined))
+
+
 def _facts(shape: _Shape, corner: Sequence[int], image: Image, voxel_size: float) -> MaskFacts:
     grid = np.array(image.voxels.shape[1:])
     offset = shape.centre + corner - (grid - 1) / 2
@@ -150,9 +157,10 @@ def _compare(
     else:
         against = {}
         for rater, shape in shapes.items():
-            included = 2 * (votes.sum(axis=1) - shape.included) >= len(raters) - 1
-            consensus = _Shape(included, patterns, included[patterns.places], image)
-            against[rater], _ = shape.measured(consensus, tolerance)
+            lead = 2 * (votes.sum(axis=1) - shape.included) - (len(raters) - 1)
+            sides = [lead >= 0, lead > 0] if (lead == 0).any() else [lead > 0]
+            majorities = (_Shape(included, patterns, included[patterns.places], image) for included in sides)
+            against[rater] = _mean([shape.measured(majority, tolerance)[0] for majority in majorities])
     corner = [outer.start + inner.start for outer, inner in zip(box, patterns.box, strict=True)]
     voxel_size = Grid.from_image(image).voxel_size or 1.0
     facts = {rater: _facts(shape, corner, image, voxel_size) for rater, shape in shapes.items()}
@@ -162,6 +170,10 @@ def _compare(
 def compare(
     case: CaseFingerprint, structures: Structures, tolerances: Mapping[str, float], reference: str | None
 ) -> list[CaseAgreement]:
-    """Each structure of which the case has masks. The others' consensus is their majority, a tie included."""
+    """Each structure of which the case has masks.
+
+    The others' consensus is their majority. Where they tie, a mask's measures are the means with and without the tied
+    voxels, so that neither a generous nor a sparing rater is favoured.
+    """
     agreements = (_compare(case, structures, name, tolerances[name], reference) for name in structures)
     return [agreement for agreement in agreements if agreement]
