@@ -3,7 +3,7 @@ import pytest
 
 from multirater.errors import InputError
 from multirater.io.points import read_points
-from multirater.io.tables import csv_bytes, read_table, unguarded
+from multirater.io.tables import csv_bytes, read_table
 
 ROWS = [["a.png", "007", "2"], ["é b.png", "7", "None"]]
 
@@ -67,9 +67,8 @@ def test_a_faulty_table_is_refused_with_the_cause(tmp_path, content, message):
 
 def test_a_name_like_a_formula_stays_text_and_comes_back(tmp_path):
     (tmp_path / "a.csv").write_bytes(csv_bytes(["rater"], [["=1+1"], ["-2"]]))
-    cells = table(tmp_path / "a.csv").cells(0)
-    assert cells == ["'=1+1", "-2"]
-    assert list(map(unguarded, cells)) == ["=1+1", "-2"]
+    assert (tmp_path / "a.csv").read_text().split() == ["rater", "'=1+1", "-2"]
+    assert table(tmp_path / "a.csv").cells(0) == ["=1+1", "-2"]
 
 
 @pytest.mark.parametrize(

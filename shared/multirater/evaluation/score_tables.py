@@ -12,7 +12,7 @@ import pandas as pd
 
 from ..errors import InputError, reading
 from ..io.names import squeezed_name
-from ..io.tables import Table, read_table, unguarded
+from ..io.tables import Table, read_table
 from .scores import USES
 
 BEST_END = {
@@ -73,11 +73,11 @@ class ScoreTable:
         table = read_table(path, _header_rank, "that evaluate or score writes")
         if not table.rows:
             raise InputError(f"{path} has no scores. {ADVICE}")
-        columns: dict[str, Any] = {"case": list(map(unguarded, table.cells(table.column("case", "image"))))}
+        columns: dict[str, Any] = {"case": table.cells(table.column("case", "image"))}
         columns["structure"] = ""
         for name in (*TEXTS, *BEST_END, "raters", "wrong_voxels"):
             if (index := table.column(squeezed_name(name))) is not None:
-                columns[name] = list(map(unguarded, table.cells(index))) if name in TEXTS else _numbers(table, index)
+                columns[name] = table.cells(index) if name in TEXTS else _numbers(table, index)
         rows = pd.DataFrame(columns)
         if (repeated := np.flatnonzero(rows.duplicated(["case", "structure"]))).size:
             raise InputError(f"{table.place(repeated[0])} scores {rows['case'][repeated[0]]} a second time. Keep one.")

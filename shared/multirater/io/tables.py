@@ -65,10 +65,15 @@ class Table:
         return f"{self.path}, line {self.rows[index][0]},"
 
 
+def _unguarded(cell: str) -> str:
+    """A cell's text without the apostrophe that `csv_bytes` put before it."""
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell[1:]) else cell
+
+
 def _csv_lines(path: Path, text: str, delimiter: str) -> Lines:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        return [(reader.line_num, [cell.replace("\0", "").strip() for cell in cells]) for cells in reader]
+        return [(reader.line_num, [_unguarded(cell.replace("\0", "").strip()) for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}, is no row of CSV ({error}). Correct it.") from error
 
@@ -159,8 +164,3 @@ def csv_bytes(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> bytes:
     buffer = io.StringIO()
     csv.writer(buffer, lineterminator="\n").writerows(map(_cell, row) for row in (header, *rows))
     return buffer.getvalue().encode(errors="replace")
-
-
-def unguarded(cell: str) -> str:
-    """A cell's text without the apostrophe that `csv_bytes` put before it."""
-    return cell[1:] if cell.startswith("'") and FORMULA.match(cell[1:]) else cell

@@ -21,7 +21,7 @@ from ..evaluation.saved_places import find_saved
 from ..evaluation.scores import Score
 from ..evaluation.scores import score as score_structure
 from ..io.formats import format_of
-from ..io.tables import read_table, unguarded
+from ..io.tables import read_table
 from ..reports.accuracy import accuracy_files
 from ..reports.evaluation import evaluation_files
 from ..reports.figures import CaseView
@@ -97,7 +97,7 @@ def _predicted_labels(predictions: Path) -> dict[str, str]:
         raise InputError(f"{table.path} has the columns {listed(table.header)}. Give it the columns image and label.")
     labels: dict[str, str] = {}
     for index, (_, row) in enumerate(table.rows):
-        name, predicted = unguarded(row[image]), class_name(unguarded(row[label]))
+        name, predicted = row[image], class_name(row[label])
         if predicted and labels.setdefault(name, predicted) != predicted:
             raise InputError(f"{table.place(index)} gives {name} {predicted} as well as {labels[name]}. Keep one.")
     return labels

@@ -38,3 +38,8 @@ def test_remarks_on_images_and_raters_grades_are_no_features(tmp_path, text):
 def test_a_faulty_feature_is_named(tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, "item,rater,label,feature1\nx,a,1,0.1\nx,b,1,0.2", **settings)
+
+
+def test_negative_features_in_accounting_formats_are_negative(tmp_path):
+    labels = read(tmp_path, "item,rater,label,feature1,feature2\nx,a,1,(0.25),3.5-\ny,a,2,(1),2")
+    assert [case.array.tolist() for case in labels.cases] == [[-0.25, -3.5], [-1, 2]]

@@ -16,12 +16,16 @@ from .label_cells import NOT_AVAILABLE, names_no_rater
 logger = logging.getLogger(__name__)
 
 NUMBERED = re.compile(r"(?:features?|feat|f|x|v|pc|emb|embedding|dim)\.?\d+")
+NEGATIVE = re.compile(r"^(?:\((.+)\)|(.+)-)$")
 MEASURES = ("age", "sex", "gender", "year", "mean", "median", "count", "total")  # no raters, but possible features
 FEW = 5  # numeric columns beside the names of absent images are remarks on them
 MOST_GRADES = 20
 
 
 def _number(cell: str, decimal_mark: str) -> float:
+    """Accounting formats put a negative number in brackets, or its sign after it."""
+    if cell.endswith((")", "-")):
+        cell = NEGATIVE.sub(r"-\1\2", cell)
     try:
         return float(cell.replace(decimal_mark, ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
