@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -7,6 +9,7 @@ from files import rows
 from multirater.cli import main
 from multirater.data.votes import Votes
 from multirater.fusion import dawid_skene, multi_label_staple, staple
+from multirater.fusion.em import estimate
 from multirater.fusion.patterns import Patterns
 from multirater.metrics.agreement import Pairs, krippendorff_alpha, rater_clusters
 
@@ -113,3 +116,16 @@ def test_rater_clusters_are_found_only_where_there_are_some():
     side = np.arange(6) % 2
     clusters = rater_clusters(noise + noise.T + 0.1 * (side[:, None] != side))
     assert (clusters == clusters[0]).tolist() == [True, False] * 3
+
+
+def test_extrapolation_ends_where_plain_iteration_does_and_sooner():
+    rng, errors = np.random.default_rng(0), []
+    for raters in range(4, 9):
+        masks = (rng.random(2000) < 0.3) ^ (rng.random((raters, 2000)) < rng.uniform(0.05, 0.4, (raters, 1)))
+        patterns = Patterns.from_maps(list(masks), 2)
+        fit = partial(estimate, patterns.votes, prior=np.array([0.7, 0.3]), weights=patterns.counts, tolerance=1e-10)
+        exact = fit(iterations=5000).posterior
+        np.testing.assert_allclose(fit(extrapolate=True, iterations=5000).posterior, exact, atol=1e-6)
+        errors.append([np.abs(fit(extrapolate=each, iterations=25).posterior - exact).max() for each in (True, False)])
+    sooner, plain = np.sum(errors, axis=0)
+    assert sooner < plain / 2

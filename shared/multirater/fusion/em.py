@@ -8,6 +8,7 @@ import numpy as np
 from ..data.votes import Votes
 
 FLOOR = 1e-10  # the least count or probability, so that one vote cannot rule a class out for good
+SETTLING = 3e-3  # the most that a matrix entry moves in a step that may be extrapolated
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,13 @@ def posterior(votes: Votes, matrices: np.ndarray, prior: np.ndarray) -> np.ndarr
     return probabilities / probabilities.sum(axis=1, keepdims=True)
 
 
+def _remaining_steps(change: np.ndarray, earlier: np.ndarray) -> float:
+    """Aitken's sum of all later changes, as a multiple of this one, if it is a shrunken copy of the earlier; else 0."""
+    along, size = np.vdot(change, earlier), np.vdot(change, change)
+    ratio = along / np.vdot(earlier, earlier)
+    return float(ratio / (1 - ratio)) if 0 < ratio < 0.95 and size < 1.01 * ratio * along else 0.0
+
+
 def estimate(
     votes: Votes,
     start: np.ndarray | None = None,
@@ -54,6 +62,7 @@ def estimate(
     pseudo_counts: Callable[[np.ndarray], np.ndarray] | None = None,
     tolerance: float = 1e-7,
     iterations: int = 1000,
+    extrapolate: bool = False,
 ) -> Fused:
     """Alternate between the raters' matrices and the items' classes, until no matrix entry moves by the tolerance.
 
@@ -62,15 +71,23 @@ def estimate(
         prior: the classes' shares, overall or for each item; by default they are estimated along the way.
         weights: how many items each stands for.
         pseudo_counts: from the observed `confusions` to counts that are added to them, as a prior.
+        extrapolate: skip ahead once the matrices settle at a steady rate.
     """
     probabilities = normalised(votes.counts) if start is None else start
     matrices = np.zeros((votes.raters, votes.classes, votes.classes))
+    earlier = None
     for _ in range(iterations):
         truth = probabilities if weights is None else probabilities * weights[:, None]
         counts = confusions(votes, truth)
         before, matrices = matrices, normalised(counts + pseudo_counts(counts) if pseudo_counts else counts)
+        change = matrices - before
+        largest = np.abs(change).max()
+        if extrapolate and earlier is not None and largest < SETTLING and (steps := _remaining_steps(change, earlier)):
+            matrices, earlier = normalised(np.maximum(matrices + steps * change, matrices / 10)), None
+        else:
+            earlier = change
         probabilities = posterior(votes, matrices, normalised(truth.sum(axis=0)) if prior is None else prior)
-        if np.abs(matrices - before).max() < tolerance:
+        if largest < tolerance:
             break
     return Fused(probabilities, matrices)
 

@@ -16,8 +16,8 @@ MAX_LABELS = 256
 
 def fit(patterns: Patterns) -> Fused:
     """STAPLE on vote patterns. The classes' prior stays at their share of all votes, as in the paper and in ITK."""
-    votes = patterns.votes()
-    return estimate(votes, prior=normalised(patterns.counts @ votes.counts), weights=patterns.counts, tolerance=1e-6)
+    prior = normalised(patterns.counts @ patterns.votes.counts)
+    return estimate(patterns.votes, prior=prior, weights=patterns.counts, tolerance=1e-6, extrapolate=True)
 
 
 def most_probable(probabilities: np.ndarray) -> np.ndarray:
@@ -50,7 +50,7 @@ def staple(masks: Any) -> Staple:
     """
     patterns = Patterns.from_maps(list(as_masks(masks, "masks")), 2)
     fused = fit(patterns)
-    seen = patterns.counts @ patterns.votes().counts > 0
+    seen = patterns.counts @ patterns.votes.counts > 0
     specificity, sensitivity = np.where(seen, fused.matrices.diagonal(axis1=1, axis2=2), np.nan).T
     return Staple(patterns.map(fused.posterior[:, 1].round(9).astype(np.float32)), sensitivity, specificity)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -63,6 +64,7 @@ class Patterns:
         counts[0] += (voxels or maps[0].size) - codes.size
         return cls(labels, counts, classes, maps[0].shape, box, codes)
 
+    @cached_property
     def votes(self) -> Votes:
         """The patterns as items."""
         item, rater = np.indices(self.labels.shape).reshape(2, -1)

@@ -34,6 +34,8 @@ def as_masks(values: Any, name: str, shape: tuple[int, ...] | None = None) -> np
     if stack.dtype == bool:
         return stack
     masks = stack != 0
+    if stack.dtype.kind == "u" and stack.max(initial=0) <= 1:
+        return masks
     for values, mask in zip(stack, masks, strict=True):
         if (inside := values[mask]).size and (inside.min() != inside.max() or inside[0] % 1 or inside[0] < 0):
             raise InputError(f"{name} has values from {inside.min():g} to {inside.max():g}. Give binary masks.")

@@ -116,7 +116,7 @@ def _fused(
         elif method == "staple":
             probabilities = fit(patterns).posterior.round(9)
         else:
-            probabilities = patterns.votes().counts / len(votes.raters)
+            probabilities = patterns.votes.counts / len(votes.raters)
         best = most_probable(probabilities)
         if votes.structure is None and (values := _label_values(structures, case)):
             labels = np.array([0, *values], np.min_scalar_type(max(values)))
