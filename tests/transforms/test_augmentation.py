@@ -82,6 +82,17 @@ def test_a_graft_takes_its_place_from_an_organ_that_excludes_it():
     assert torch.equal(outlines.sum(dim=1), masks.sum(dim=1))
 
 
+def test_a_decoy_is_made_of_tissue_outside_the_organ_and_has_no_mask():
+    masks, image = torch.zeros(2, 1, 1, 24, 24, 12), torch.full((2, 1, 24, 24, 12), -1.0)
+    masks[0, :, :, :12], masks[1] = 1, 1
+    image[:, :, :12], image[:, :, 16:, :8] = 0.2, -0.1
+    image += torch.rand_like(image) / 100
+    images, outlines = applied(Script("lesions.decoy", LIVER, share=1), image, masks)
+    assert images[0].numpy() == pytest.approx(-0.1, abs=0.011)
+    assert not outlines[0].any()
+    assert (torch.equal(images[1], image[1]), torch.equal(outlines[1], masks[1])) == (True, True)
+
+
 def test_a_shade_changes_the_first_structure_and_its_lesions_alone():
     masks = (torch.rand(3, 2, 1, 8, 8) < 0.5).float()
     shaded = applied(Script("lesions.shade", QUBIQ, share=1), torch.zeros(3, 1, 8, 8), masks)[0]

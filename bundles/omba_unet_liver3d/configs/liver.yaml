@@ -7,3 +7,6 @@ structures: {liver: [1, 2], tumour: [2]}
 graft: 0.5
 # Without this, a fatty liver is taken for one large tumour.
 shade: 0.5
+# The scans show only the upper abdomen, so other large masses of tissue are made up.
++train#batch_transforms:
+  - {_target_: multirater.bundle.Script, name: lesions.decoy, bundle_root: "@bundle_root", share: 0.12}

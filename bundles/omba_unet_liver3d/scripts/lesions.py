@@ -1,7 +1,10 @@
 """Augmentations for lesions within an organ."""
 
+import math
+
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from multirater.data.structures import is_inside, label_values
 from multirater.io.boxes import cut
@@ -9,6 +12,8 @@ from multirater.planning.plan import Plan
 from multirater.transforms.crop import foreground_voxel
 
 SHADES = (-0.9, 0.3)  # of intensities that span -1..1
+DECOY_SHARE = 1 / 3  # of a patch's side
+DECOY_TISSUE = (-0.6, 0.4)
 
 
 def _healthy(image: Tensor, organ: Tensor, lesion: Tensor) -> Tensor:
@@ -25,7 +30,8 @@ def _whole_organs(masks: Tensor) -> Tensor:
 def graft(batch: dict[str, Tensor], share: float, plan: Plan) -> dict[str, Tensor]:
     """Copy the next image's last structure to a random place inside the first structure of a share of the images.
 
-    Lesions keep their contrast to the organ, give or take a third, and each rater's mask.
+    Lesions keep their contrast to the organ, give or take a third, and each rater's mask. Half of them
+    are copied at half their size, since small ones are the most often missed.
     """
     members = list(plan.structures.values())
     if not share or len(members) < 2:
@@ -39,18 +45,20 @@ def graft(batch: dict[str, Tensor], share: float, plan: Plan) -> dict[str, Tenso
         same_raters = present[[host, donor]].all() and (batch["rater"][host] == batch["rater"][donor]).all()
         if torch.rand(()) >= share or not same_raters:
             continue
-        source, target = foreground_voxel(masks[donor, -1:]), foreground_voxel(masks[host, :1])
+        sparse = [slice(None, None, int(torch.randint(1, 3, ())))] * (image.dim() - 2)
+        donor_image, donor_masks = cut(image[donor], sparse), cut(masks[donor, -1:], sparse)
+        source, target = foreground_voxel(donor_masks), foreground_voxel(masks[host, :1])
         if source is None or target is None:
             continue
         level, donor_level = (_healthy(image[k], organs[k], lesions[k]) for k in (host, donor))
-        shifts = list(zip((target - source).tolist(), image.shape[2:], strict=True))
-        host_box = [slice(max(shift, 0), size + min(shift, 0)) for shift, size in shifts]
-        donor_box = [slice(max(-shift, 0), size - max(shift, 0)) for shift, size in shifts]
+        axes = list(zip((target - source).tolist(), image.shape[2:], donor_image.shape[1:], strict=True))
+        host_box = [slice(max(shift, 0), min(size, given + shift)) for shift, size, given in axes]
+        donor_box = [slice(max(-shift, 0), min(size - shift, given)) for shift, size, given in axes]
         gain = 1 + (torch.rand(()).item() * 2 - 1) / 3
-        tissue = level + (cut(image[donor], donor_box) - donor_level) * gain
-        weight = cut(lesions[donor] * organs[donor], donor_box) * cut(organs[host], host_box)
+        tissue = level + (cut(donor_image, donor_box) - donor_level) * gain
+        weight = cut(cut(lesions[donor] * organs[donor], sparse), donor_box) * cut(organs[host], host_box)
         cut(images[host], host_box).lerp_(tissue, weight)
-        grafted = cut(masks[donor, -1], donor_box).minimum(cut(whole[host], host_box))
+        grafted = cut(donor_masks[0], donor_box).minimum(cut(whole[host], host_box))
         cut(labels[host, -1], host_box).clamp_(min=grafted)
         if not is_inside(members[-1], members[0]) and label_values(members[0]):
             labels[host, 0] = whole[host] - labels[host, -1]
@@ -67,3 +75,27 @@ def shade(batch: dict[str, Tensor], share: float) -> dict[str, Tensor]:
     organs = _whole_organs(batch["label"]).sum(dim=1, keepdim=True)
     amounts = amounts.to(image.device) / batch["present"][:, 0].sum(dim=1).clamp(min=1)
     return batch | {"image": image + amounts.view(-1, *[1] * (image.dim() - 1)) * organs}
+
+
+def decoy(batch: dict[str, Tensor], share: float) -> dict[str, Tensor]:
+    """Fill a share of the volumes with mirror images of some tissue beside their organ, and empty their masks.
+
+    In scans of the organ alone, no other mass of soft tissue is as large, so a network would take any limb for it.
+    """
+    images, labels = batch["image"].clone(), batch["label"].clone()
+    size = [math.ceil(side * DECOY_SHARE) for side in images.shape[2:]]
+    for index in (torch.rand(len(images)) < share).nonzero()[:, 0].tolist():
+        image, (low, high) = images[index], DECOY_TISSUE
+        is_tissue = (low < image[0]) & (image[0] < high) & (image[0] != image[0].roll(1, 0))  # padding is flat
+        maps = torch.stack([labels[index].amax(dim=(0, 1)), is_tissue.float()])
+        organ, tissue = F.avg_pool3d(maps, size, stride=4)
+        if organ.min() > 0:
+            continue
+        corner = torch.unravel_index(torch.where(organ > 0, -1, tissue).argmax(), organ.shape)
+        part = cut(image, [slice(4 * int(at), 4 * int(at) + side) for at, side in zip(corner, size, strict=True)])
+        reach = torch.eye(3) / DECOY_SHARE / (1 + torch.rand(()))
+        mapping = torch.cat([reach, torch.rand(3, 1) * 2 - 1], dim=1).to(image.device)
+        grid = F.affine_grid(mapping[None], [1, *image.shape], align_corners=False)
+        images[index] = F.grid_sample(part[None], grid, padding_mode="reflection", align_corners=False)[0]
+        labels[index] = 0
+    return batch | {"image": images, "label": labels}
