@@ -17,6 +17,8 @@ from .steps import training
 from .surfaces import surfaces
 from .volumes import ct, scale
 
+BESIDE = ["Work", "Time, peak memory", "Baseline", "Its time, peak memory", "Speed-up"]
+GROWTH = ["Work", "Time, peak memory", "At ten times the size", "Growth in time"]
 GROUPS = {
     group.__name__: group for group in (python, commands, ct, scale, training, raters, parts, fusion, surfaces, reports)
 }
@@ -29,9 +31,8 @@ def main() -> None:
     for name in parser.parse_args().only:
         with tempfile.TemporaryDirectory() as scratch:
             rows = list(GROUPS[name](data_folder(), Path(scratch)))
-        columns = 5 if any(own[2] for own in rows) else 2
-        headings = ["Work", "Time, peak memory", "Baseline", "Its time, peak memory", "Speed-up"]
-        write_table(name, markdown(headings[:columns], (own[:columns] for own in rows)))
+        headings = GROWTH if name == "scale" else BESIDE if any(cells[2] for cells in rows) else BESIDE[:2]
+        write_table(name, markdown(headings, (cells[: len(headings)] for cells in rows)))
 
 
 if __name__ == "__main__":

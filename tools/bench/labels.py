@@ -35,6 +35,12 @@ def _slices(count: int) -> np.ndarray:
     return np.array([phantom(rng, (128, 128))[1] for _ in range(count)])
 
 
+def _nodule(data: Path) -> np.ndarray:
+    folder = data / "lidc/val/LIDC-IDRI-0006/nodule-0"
+    masks = [read_file(folder / f"mask-{reader}/slice-1.png", 2).voxels[0, ..., 0] > 0 for reader in range(4)]
+    return np.ascontiguousarray(masks, np.uint8)
+
+
 def _fusing(masks: Callable[[], np.ndarray], binary: bool, peer: bool) -> Work:
     arrays = masks()
     if peer:
@@ -72,6 +78,7 @@ def fusion(data: Path, scratch: Path) -> Iterator[list[str]]:
     for title, masks, binary in (
         ("STAPLE, four masks of 256×256×156", partial(_livers, data, True), True),
         ("STAPLE, four masks of 128²", partial(_slices, 4), True),
+        ("STAPLE, four masks of a small nodule in 128²", partial(_nodule, data), True),
         ("Multi-label STAPLE, four maps of 256×256×156", partial(_livers, data, False), False),
     ):
         ours, theirs = (call(partial(_fusing, masks, binary, peer), 3, 1) for peer in (False, True))

@@ -1,106 +1,82 @@
-"""A training step in 2D and 3D, and how soon whole runs are good."""
-
-from __future__ import annotations
+"""A training step in 2D and 3D, beside a stock MONAI loop."""
 
 import json
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
-import monai.bundle
-import numpy as np
 import torch
 from ignite.engine import Events
+from monai.networks.nets import DynUNet
 
+import multirater
 from multirater.bundle import Checkpoints
-from multirater.workflows.simulate import simulate
-from results.classifiers import accuracy
-from results.experiments import DIGITS, LIDC, LIVER, MNIST, QUBIQ
-from results.probes import median_seconds
+from results.peer import Peer
 
-from .measure import Cost, apart, bundle_command, peak_memory, row
+from .measure import Cost, apart, row
 
-WARM_UPS, STEPS = 5, 25
-
-
-class Enough(Exception):
-    """Ends a run once it has been timed."""
+DATASETS = ("chase", "brain_growth", "qubiq/kidney/Training", "hippocampus", "lits/val")
+WARM_UPS = 2  # rounds
+SECONDS, LEAST_ROUNDS, MOST_ROUNDS = 10, 5, 100
+PRECISIONS = {True: "bfloat16", False: "float32"}
 
 
-def _steps(bundle: Path, overlays: list[str], dataset: Path, output: Path, plain: bool) -> tuple[Cost, float]:
-    """A step of the real trainer, and the share of it spent loading and augmenting; or of a bare loop on its batch."""
-    found: list[Any] = []
-
-    def time_steps(checkpoints: Checkpoints, trainer: Any) -> None:
-        ends, loading, prepare = [time.perf_counter()], [], trainer.prepare_batch
-
-        def timed(*arguments: Any) -> Any:
-            batch = prepare(*arguments)
-            loading.append(time.perf_counter() - ends[-1])
-            found[:] = [trainer, batch]
-            return batch
-
-        def note() -> None:
-            ends.append(time.perf_counter())
-            if len(loading) == (1 if plain else WARM_UPS + STEPS):
-                found.extend([np.diff(ends)[WARM_UPS:], loading[WARM_UPS:]])
-                raise Enough
-
-        trainer.prepare_batch = timed
-        trainer.add_event_handler(Events.ITERATION_COMPLETED, note)
-
-    Checkpoints.attach = time_steps  # type: ignore[method-assign, assignment]
-    configs = [str(bundle / "configs" / name) for name in ("train.json", *overlays)]
-    try:
-        monai.bundle.run(
-            config_file=configs,
-            planner=False,
-            dataset_dir=str(dataset),
-            output_dir=str(output),
-            val_fraction=0.0,
-            epoch_size=5000,
-        )
-    except RuntimeError as error:
-        if not isinstance(error.__cause__, Enough):
-            raise
-    trainer, (_, labels, *_), seconds, loading = found
-    if not plain:
-        return Cost(float(np.mean(seconds)), peak_memory()), float(np.sum(loading) / np.sum(seconds))
-    optimizer = torch.optim.AdamW(trainer.network.parameters())
+def _stock_step(bundle: Path, cases: Any) -> Callable[[], None]:
+    """MONAI's transforms, DynUNet and loss, with the bundle's patch, batch, widths and strides, on the raters' vote."""
+    peer, ours = Peer.like(bundle), json.loads((bundle / "configs/train.json").read_bytes())["network_def"]
+    examples, plan, widths, strides = list(map(peer.example, cases[:8])), peer.plan, ours["channels"], ours["strides"]
+    outputs = len(examples[0]["label"])
+    network = DynUNet(plan.spatial_dims, plan.channels, outputs, [3] * len(widths), [1, *strides], strides, widths)
+    optimizer, loss, batches = torch.optim.AdamW(network.parameters()), peer.loss, peer.batches(examples, MOST_ROUNDS)
 
     def step() -> None:
+        image, label = next(batches)
         optimizer.zero_grad()
-        trainer.loss_function(trainer.network.forward_train(labels), labels).backward()
+        loss(network(image), label).backward()
         optimizer.step()
 
-    return Cost(median_seconds(step), peak_memory()), 0.0
+    return step
+
+
+def _steps(dataset: Path, bundle: Path) -> dict[str, Cost]:
+    """The planned run's steps at both precisions and the stock loop's take turns, so that all meet the same machine."""
+    seconds: dict[str, list[float]] = defaultdict(list)
+
+    def take_turns(checkpoints: Checkpoints, trainer: Any) -> None:
+        marks: list[float] = []
+        stock: list[Callable[[], None]] = []
+
+        def after_step() -> None:
+            stock[:] = stock or [_stock_step(bundle, trainer.data_loader.dataset.examples.cases)]
+            seconds[PRECISIONS[trainer.inferer.amp]] += [time.perf_counter() - mark for mark in marks]
+            trainer.inferer.amp = not trainer.inferer.amp
+            if trainer.inferer.amp:
+                start = time.perf_counter()
+                stock[0]()
+                seconds["stock"].append(time.perf_counter() - start)
+            rounds = len(seconds["stock"])
+            if rounds == MOST_ROUNDS or (rounds > LEAST_ROUNDS and sum(map(sum, seconds.values())) > SECONDS):
+                raise KeyboardInterrupt
+            marks[:] = [time.perf_counter()]
+
+        trainer.add_event_handler(Events.ITERATION_COMPLETED, after_step)
+
+    Checkpoints.attach = take_turns  # type: ignore[method-assign, assignment]
+    with suppress(KeyboardInterrupt):
+        multirater.train(dataset, bundle, val_fraction=0.0, epoch_size=5000)
+    return {name: Cost(median(each[WARM_UPS:]), 0) for name, each in seconds.items()}
 
 
 def training(data: Path, scratch: Path) -> Iterator[list[str]]:
-    """The plain loop has the same network and loss, float32, AdamW and one batch that is already in memory."""
-    apart(partial(simulate, data / "lits/val", scratch / "livers"))
-    recipes: dict[str, tuple[Path, list[str], Path]] = {
-        "2D, `omba_unet_qubiq`": (QUBIQ, [], data / "qubiq/kidney/Training"),
-        "2D, `omba_unet_lidc`": (LIDC, [], data / "lidc/val"),
-    }
-    recipes["3D, `omba_unet_liver3d`"] = (LIVER, ["liver.yaml"], scratch / "livers")
-    for title, (bundle, overlays, dataset) in recipes.items():
-        run = partial(_steps, bundle, overlays, dataset)
-        (ours, share), (theirs, _) = (
-            apart(partial(run, scratch / f"{bundle.name}{own}", own)) for own in (False, True)
-        )
-        yield row(f"{title}: a step, of which loading is {share:.0%}", ours, "A plain float32 loop", theirs)
-    cost = bundle_command(MNIST, ["train.json"], data / "mnist", scratch / "quick", "--epochs", 2)
-    right = apart(lambda: accuracy(scratch / "quick", DIGITS.read_mnist(data / "mnist", "test")))
-    yield row(f"MNIST with `--epochs 2`, the whole command, to {right:.2%}", cost)
-    for title, bundle, folder, settings, metric in (
-        ("The kidney with no settings", QUBIQ, "qubiq/kidney/Training", [], "qubiq_dice"),
-        ("LIDC with `--epochs 1 --field 48`", LIDC, "lidc", ["--epochs", 1, "--field", 48], "ged"),
-    ):
-        cost = bundle_command(bundle, ["train.json"], data / folder, trained := scratch / f"{metric}_bundle", *settings)
-        held_out = data / ("lidc/val" if bundle == LIDC else "qubiq/kidney/Validation")
-        bundle_command(trained, ["train.json", "evaluate.json"], held_out, scratch / metric, "--draws", 8)
-        figure = json.loads((scratch / metric / "metrics.json").read_bytes())[metric]
-        yield row(f"{title}, the whole command, to a `{metric}` of {figure:.3f} on `{held_out.name}`", cost)
+    """Each step includes its loading and augmentation."""
+    for name in DATASETS:
+        costs = apart(partial(_steps, data / name, scratch / name))
+        patch = "×".join(map(str, Peer.like(scratch / name).patch))
+        for precision in PRECISIONS.values():
+            title = f"`{name.removesuffix('/Training').removesuffix('/val')}`, {patch}, {precision}"
+            yield row(title, costs[precision], "The stock loop, float32", costs["stock"])

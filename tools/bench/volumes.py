@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from monai.inferers import sliding_window_inference
-from torch.nn import functional as F
 
+from multirater.data.phantoms import phantom, simulated_masks
 from multirater.io.formats import read_file
 from multirater.io.image import from_array
 from multirater.io.nifti import nifti_bytes
-from multirater.networks.bayesian import hold_draws
-from multirater.workflows.model import Model
-from multirater.workflows.simulate import simulate
+from multirater.planning.stored import load_plan
+from multirater.system.files import write_atomically
 from results.experiments import LIVER
 
-from .measure import apart, bundle_command, call, row
-
-DRAWS, TIMED_DRAWS = 50, 5
-WINDOW = (96, 96, 96)
+from .measure import Cost, apart, bundle_command, command, multirater_command, row
 
 
 def _write_ct(data: Path, path: Path, slices: int, thickness: float) -> None:
@@ -39,57 +33,51 @@ def _write_ct(data: Path, path: Path, slices: int, thickness: float) -> None:
     path.write_bytes(nifti_bytes(volume.T, from_array(volume.T, 3, scan.affine @ np.diag([1, 1, step, 1]))))
 
 
-def _plain_loop(path: Path, resampled: bool) -> Callable[[], Any]:
-    """Votes over some draws, on the network's grid or, as users need them, on the scan's."""
-    model = Model(LIVER)
-    source = model.read(path)
-    image = model.plan.prepare(source)[0][None]
-
-    def loop() -> None:
-        votes = torch.zeros((), dtype=torch.uint8)
-        for draw in range(TIMED_DRAWS):
-            with hold_draws(model.network, [draw]):
-                logits: Any = sliding_window_inference(image, WINDOW, 1, model.network)
-            votes = votes + ((F.interpolate(logits, source.shape, mode="trilinear") if resampled else logits) > 0)
-
-    return loop
+def _write_phantoms(folder: Path, count: int) -> None:
+    rng = np.random.default_rng(0)
+    for number in range(count):
+        image, mask = phantom(rng, (32, 32, 32))
+        for name, array in {"image": image, **simulated_masks(mask)}.items():
+            write_atomically(folder / f"case{number}/{name}.nii.gz", nifti_bytes(array, from_array(array, 3)))
 
 
-def _predict(path: Path, **options: Any) -> Callable[[], Any]:
-    model = Model(LIVER)
-    image, grid = model.plan.prepare(model.read(path))
-    vars(model.inferer).update(options)
-    return partial(model.inferer, image[None], model.network, [grid])
+def _growth(work: str, costs: Sequence[Cost]) -> list[str]:
+    usual, tenfold = costs
+    return [work, str(usual), str(tenfold), f"{tenfold.seconds / usual.seconds:.2g}"]
+
+
+def _segresnet(path: Path, output: Path) -> Cost:
+    spacing = list(load_plan(LIVER).spacing)
+    settings = ["--dataset_dir", path, "--output_dir", output, "--spacing", spacing]
+    return command("-m", "monai.bundle", "run", "--config_file", Path(__file__).with_name("segresnet.yaml"), *settings)
 
 
 def ct(data: Path, scratch: Path) -> Iterator[list[str]]:
-    """512×512×300 at 1 mm. Each draw of the loop costs the same, so five are timed and scaled to fifty."""
+    """Whole commands on 512×512×300 at 1 mm."""
     apart(partial(_write_ct, data, path := scratch / "ct.nii.gz", 300, 1.0))
-    loop, full = (call(partial(_plain_loop, path, own), 1, 0).each(TIMED_DRAWS / DRAWS) for own in (False, True))
-    title, ours = "Votes of 50 draws on the scan's grid", call(partial(_predict, path), 1, 0)
-    yield row(f"{title}, bfloat16", ours, "MONAI's sliding window per draw, resampled to the scan", full)
-    yield row("The same", ours, "The same loop, left on the network's grid", loop)
-    yield row("The same, float32", call(partial(_predict, path, amp=False), 1, 0), "The loop, resampled", full)
-    yield row(
-        "The same, bfloat16, `exact`", call(partial(_predict, path, exact=True), 1, 0), "The loop, resampled", full
-    )
-    for draws in (10, 50, 200):
-        cost = bundle_command(LIVER, ["inference.json"], path, scratch / f"ct{draws}", "--draws", draws)
-        yield row(f"The bundle command with all files, {draws} draws", cost)
+    baseline, theirs = "A SegResNet bundle, one label map", _segresnet(path, scratch / "peer")
+    variants = {"bfloat16": [], "float32": ["--amp", False], "bfloat16, 50 draws": ["--draws", 50]}
+    for number, (name, settings) in enumerate(variants.items()):
+        ours = bundle_command(LIVER, ["inference.json"], path, scratch / str(number), *settings)
+        yield row(f"All maps and masks, {name}", ours, baseline, theirs)
 
 
 def scale(data: Path, scratch: Path) -> Iterator[list[str]]:
-    """Ten times the slices, and ten times the training cases."""
-    apart(partial(_write_ct, data, path := scratch / "long.nii.gz", 3000, 0.1))
-    yield row(
-        "The bundle command, 512×512×3000, 50 draws", bundle_command(LIVER, ["inference.json"], path, scratch / "long")
-    )
-    apart(partial(simulate, data / "lits/train", scratch / "lits"))
-    for copies in (1, 10):
-        (folder := scratch / f"copies{copies}").mkdir()
-        for case in (scratch / "lits").iterdir():
-            for copy in range(copies):
-                (folder / f"{case.name}_{copy}").symlink_to(case)
-        settings = ["--epochs", 1, "--epoch_size", 2, "--val_fraction", 0]
-        cost = bundle_command(LIVER, ["train.json", "liver.yaml"], folder, scratch / f"trained{copies}", *settings)
-        yield row(f"Reading {16 * copies} scans and training on each once", cost)
+    """Ten times the slices, and ten times the cases."""
+    costs = []
+    for slices in (300, 3000):
+        apart(partial(_write_ct, data, path := scratch / f"{slices}.nii.gz", slices, 300 / slices))
+        costs.append(bundle_command(LIVER, ["inference.json"], path, scratch / f"ct{slices}"))
+    yield _growth("Predicting a CT of 300 slices", costs)
+    for count in (20, 200):
+        apart(partial(_write_phantoms, scratch / f"cases{count}", count))
+    brief = ["--epochs", 1, "--epoch_size", 8]
+    commands: dict[str, list[Any]] = {
+        "An epoch and calibration, 20 cases": ["train", *brief],
+        "The same in two folds, with their report": ["train", *brief, "--folds", 2],
+        "Auditing them": ["audit"],
+    }
+    for number, (title, (name, *settings)) in enumerate(commands.items()):
+        folders = ((scratch / f"cases{count}", scratch / f"out{number}_{count}") for count in (20, 200))
+        costs = [multirater_command(name, cases, "--output_dir", output, *settings) for cases, output in folders]
+        yield _growth(title, costs)

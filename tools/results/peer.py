@@ -5,7 +5,7 @@ It gets a trained bundle's cases, grid, patch, batch and mirroring, so that only
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -79,6 +79,18 @@ class Peer:
         foreground = np.asarray(padded["label"][int(self.softmax) :].amax(dim=0)).ravel() > 0
         return {**padded, "fg": np.flatnonzero(foreground), "bg": np.flatnonzero(~foreground)}
 
+    def batches(self, examples: Sequence[dict[str, Tensor]], steps: int) -> Iterator[list[Tensor]]:
+        """Images and labels of random, augmented patches."""
+        augment, indexed = self._augmentation(), list(map(self._indexed, examples))
+        for chosen in torch.randint(len(indexed), (steps, self.batch_size)).tolist():
+            patches = [augment(indexed[index])[0] for index in chosen]
+            yield [torch.stack([each[key].as_tensor() for each in patches]) for key in KEYS]
+
+    @property
+    def loss(self) -> DiceCELoss:
+        softmax = self.softmax
+        return DiceCELoss(softmax=softmax, sigmoid=not softmax, batch=True, include_background=not softmax)
+
     def train(self, examples: Sequence[dict[str, Tensor]], steps: int, seed: int) -> tuple[DynUNet, float]:
         """A network, and the seconds of processor time that it took."""
         start = time.process_time()
@@ -87,15 +99,10 @@ class Peer:
         layout = torch.channels_last if dims == 2 else torch.channels_last_3d
         network = DynUNet(dims, self.plan.channels, outputs, [3] * 4, [1, 2, 2, 2], [2] * 3, WIDTHS, norm_name="batch")
         network = network.to(memory_format=layout)  # type: ignore[call-overload]
-        loss = DiceCELoss(
-            softmax=self.softmax, sigmoid=not self.softmax, batch=True, include_background=not self.softmax
-        )
+        loss = self.loss
         optimizer = torch.optim.AdamW(network.parameters(), RATE, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, RATE, steps, pct_start=0.1)
-        augment, indexed = self._augmentation(), list(map(self._indexed, examples))
-        for chosen in torch.randint(len(indexed), (steps, self.batch_size)).tolist():
-            patches = [augment(indexed[index])[0] for index in chosen]
-            image, label = (torch.stack([each[key].as_tensor() for each in patches]) for key in KEYS)
+        for image, label in self.batches(examples, steps):
             with reduced_precision(CPU):
                 logits = network(image.contiguous(memory_format=layout))
             optimizer.zero_grad()
