@@ -25,6 +25,7 @@ TRAIN = {
     "finetune": "True starts from that bundle's weights",
     "minutes": "fit the network and the steps so that the command takes about this long",
     "folds": "cross-validate masks by patient, into a bundle that predicts with all members",
+    "refit": "after the folds, train one network on all cases, and predict with that alone",
     "rater_model": "decoders, embedding or confusion: the head for named raters' masks; default: planned",
     "calibrate": "False skips the calibration on held-out cases",
     "new_raters_only": "with --finetune, whether only new raters learn; default: if they bring at most 10 cases",

@@ -4,6 +4,7 @@ from torch.distributions import Normal, kl_divergence
 from torch.nn import functional as F
 
 from multirater.bundle import PlainUNet
+from multirater.networks.backbones import with_centre
 from multirater.networks.bayesian import BayesianConv, Conv, gaussian_kl, hold_draws, to_draws, to_images, weight_kl
 from multirater.networks.blocks import folded, join, upsample
 from multirater.networks.omba_unet import OMBAUNet
@@ -128,3 +129,10 @@ def test_exclusive_structures_never_overlap_and_an_inner_one_stays_inside():
     assert torch.equal(StructureActivation(softmax=True)(logits) > 0, winners == torch.arange(1, 4).view(3, 1, 1))
     nested = StructureActivation(nested=[[2, 0]])(logits) > 0
     assert torch.equal(nested[:, :, 2], (logits[:, :, 2] > 0) & (logits[:, :, 0] > 0))
+
+
+def test_the_centre_channel_falls_to_zero_at_its_radius():
+    channels = with_centre(torch.full((1, 1, 5, 7), 3.0), 2.0)[0]
+    assert (channels[0] == 3).all()
+    assert channels[1, 2].tolist() == [0, 0, 1, 2, 1, 0, 0]
+    assert channels[1, :, 3].tolist() == [0, 1, 2, 1, 0]

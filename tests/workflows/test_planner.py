@@ -95,6 +95,19 @@ def test_lesions_in_varying_numbers_are_grafted_and_an_organs_one_core_is_not(co
     assert (config["graft"], config["shade"]) == (share, share)
 
 
+@pytest.mark.parametrize(("step", "radius"), [(0, 10), (6, None)])
+def test_only_crops_that_are_centred_on_their_lesion_tell_the_network_the_centre(step, radius, tmp_path):
+    for case in range(5):
+        start = 21 + (case - 2) * step
+        mask = box((48, 48), (start, start + 6), (21, 27))
+        save(tmp_path / f"data/case{case}/image.nii.gz", mask + np.random.default_rng(case).random(mask.shape))
+        save(tmp_path / f"data/case{case}/ann.nii.gz", mask)
+    config = read(
+        train(tmp_path / "data", tmp_path / "mine", val_fraction=0, raters="anonymous") / "configs/train.json"
+    )
+    assert config["network_def"].get("centre_radius") == radius
+
+
 def test_a_given_value_wins_even_if_it_is_the_bundles_own(plan_for):
     mask, affine = box((200, 200), (50, 150), (50, 150)), np.diag([0.5, 0.5, 1, 1])
     widths = {"network_def#channels": [16, 32, 48, 64, 64], "val_interval": 1, "augmentation#mirror": False}
@@ -166,6 +179,17 @@ def test_folds_keep_patients_whole_resume_and_predict_with_every_member(raters, 
     multirater.train(data, tmp_path / "broken", **settings)
     assert contents(tmp_path / "broken/models") == contents(whole / "models")
     assert not list((whole / "training").rglob("*.pt"))
+
+
+def test_a_refit_is_the_network_of_all_cases_with_the_calibration_of_the_folds(tmp_path):
+    data = case_folders(tmp_path / "data")
+    refitted = train(data, tmp_path / "refitted", folds=2, refit=True, **TINY)
+    plain = train(data, tmp_path / "plain", val_fraction=0, seed=2, **TINY)
+    assert (refitted / "models/model.pt").read_bytes() == (plain / "models/model.pt").read_bytes()
+    assert multirater.load(refitted).inferer.calibration.patients == 4
+    assert read(refitted / "cross_validation/metrics.json")["cases"] == 4
+    with pytest.raises(SystemExit, match="Give --folds too"):
+        train(data, tmp_path / "alone", refit=True)
 
 
 def test_a_cross_validated_bundle_evaluates_packages_and_is_fine_tuned(phantoms, tmp_path):

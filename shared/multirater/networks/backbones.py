@@ -14,6 +14,15 @@ from .bayesian import to_draws
 from .blocks import ConvUnit, Encoder, Strides, crop_to, pad_to_multiple
 
 
+def with_centre(image: Tensor, radius: float) -> Tensor:
+    """Add a channel that falls from 2 at the image's centre to 0 at a distance of ``radius`` voxels."""
+    squares = torch.zeros_like(image[:, :1])
+    for axis in range(2, image.dim()):
+        offsets = torch.arange(image.shape[axis], device=image.device).to(image.dtype)
+        squares = squares + (offsets - offsets.mean()).square().view([-1] + [1] * (image.dim() - 1 - axis))
+    return torch.cat([image, 2 * (1 - squares.sqrt() / radius).relu()], dim=1)
+
+
 class UNetEncoder(nn.Module):
     """OMBA-UNet's backbone: an encoder, and the layers that narrow its levels into skips."""
 
@@ -24,16 +33,18 @@ class UNetEncoder(nn.Module):
         channels: Sequence[int],
         skip_channels: Sequence[int],
         strides: Strides,
+        centre_radius: float = 0.0,
     ) -> None:
         super().__init__()
-        self.encoder = Encoder(spatial_dims, in_channels, channels, strides=strides)
+        self.centre_radius = float(centre_radius)
+        self.encoder = Encoder(spatial_dims, in_channels + (centre_radius > 0), channels, strides=strides)
         self.narrow = nn.ModuleList(
             nn.Identity() if wide == narrow else ConvUnit(spatial_dims, wide, narrow, kernel_size=1)
             for wide, narrow in zip(channels, skip_channels, strict=True)
         )
 
     def forward(self, image: Tensor) -> list[Tensor]:
-        levels = self.encoder(image)
+        levels = self.encoder(with_centre(image, self.centre_radius) if self.centre_radius > 0 else image)
         return [narrow(levels[index]) for index, narrow in enumerate(self.narrow)] + levels
 
 

@@ -52,6 +52,8 @@ class OMBAUNet(DecoderPerRater):
         rater_model: for named raters, ``decoders`` as in the paper, or one decoder under an `EmbeddingHead`
             (``embedding``) or a `ConfusionHead` (``confusion``).
         softmax, nested: as in `StructureActivation`.
+        centre_radius: for crops that are centred on their structure: the encoder is told which voxels are within this
+            distance of the centre.
         backbone: a whole segmentation network in place of the U-Net. Each decoder is then only its output layer, on
             the ``backbone_channels`` maps that this network gives for inputs of the size ``backbone_window``.
     """
@@ -80,6 +82,7 @@ class OMBAUNet(DecoderPerRater):
         rater_model: str = "decoders",
         softmax: bool = False,
         nested: Sequence[Sequence[int]] = (),
+        centre_radius: float = 0.0,
     ) -> None:
         if rater_model not in RATER_MODELS:
             raise InputError(f"network_def#rater_model is {rater_model!r}. Give one of {', '.join(RATER_MODELS)}.")
@@ -107,7 +110,9 @@ class OMBAUNet(DecoderPerRater):
         backbones: list[nn.Module]
         if backbone is None:
             encoders = 1 if shared_encoder else decoders
-            backbones = [UNetEncoder(spatial_dims, in_channels, channels, skips, strides) for _ in range(encoders)]
+            backbones = [
+                UNetEncoder(spatial_dims, in_channels, channels, skips, strides, centre_radius) for _ in range(encoders)
+            ]
         else:
             backbones = [WindowedBackbone(backbone, backbone_window or [64] * spatial_dims)]
         rater_decoders = [

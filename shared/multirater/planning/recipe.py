@@ -33,6 +33,7 @@ MOST_DECODERS = 3
 FEW_CASES = 20
 FEW_LESION_CASES = 100
 CENTRED = 0.06  # of the image
+CENTRE_RADIUS = 0.2  # of the image
 MOST_VALIDATION_PATIENTS = 40
 
 
@@ -152,6 +153,13 @@ class Recipe:
         values = {"network_def#strides": strides, "network_def#channels": widths, "network_def#skip_channels": skips}
         sides = " x ".join(f"{side:.3g}" for side in self.voxel)
         return Choice(values, f"each axis is pooled down to an edge of {LEAST_EDGE}, from voxels of {sides}")
+
+    def choose_centring(self) -> Iterator[Choice]:
+        """In crops around a small lesion, only its place tells it from others like it. For whole images alone."""
+        shapes = self.shapes.values()
+        if shapes and all(shape.scatter < CENTRED and shape.share < 0.05 for shape in shapes):
+            radius = round(CENTRE_RADIUS * self.image.min())
+            yield Choice({"network_def#centre_radius": radius}, "the images are centred on small structures")
 
     def choose_activation(self) -> Choice:
         """Structures that are distinct values of one label map exclude each other, and an inner one needs its outer."""

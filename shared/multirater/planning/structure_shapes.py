@@ -33,6 +33,7 @@ class StructureShape:
         parts: how many connected parts it has.
         share: of the image's voxels.
         offsets: of its centre from the image's along the axes towards R, A and S, as shares of the image.
+        scatter: the share of the image by which nine in ten cases' centres are off at most, along any axis.
         leans: by those axes, whether some rater steadily draws it further to one side than the others do.
         lesion_of: the structure within which it lies, if its parts vary in number from case to case.
     """
@@ -42,6 +43,7 @@ class StructureShape:
     parts: float
     share: float
     offsets: list[float]
+    scatter: float
     leans: list[bool]
     lesion_of: str | None = None
 
@@ -117,7 +119,8 @@ def _shape(cases: Sequence[CaseFingerprint], structures: Structures, name: str) 
     leans = np.any(steady, axis=0) if steady else np.zeros(len(offsets[0]), bool)
     thickness, extent, parts, share = np.median(measures, axis=0).tolist()
     host = mode(hosts) if hosts and counts.count(mode(counts)) < 0.75 * len(counts) else None
-    return StructureShape(thickness, extent, parts, share, np.median(offsets, axis=0).tolist(), leans.tolist(), host)
+    offset, scatter = np.median(offsets, axis=0).tolist(), float(np.quantile(np.abs(offsets).max(axis=1), 0.9))
+    return StructureShape(thickness, extent, parts, share, offset, scatter, leans.tolist(), host)
 
 
 def structure_shapes(cases: Sequence[CaseFingerprint], structures: Structures) -> dict[str, StructureShape]:

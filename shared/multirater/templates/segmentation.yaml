@@ -1,5 +1,6 @@
 train:
   folds: null
+  refit: false
   calibrate: true
   rater_model: null
   priors: null

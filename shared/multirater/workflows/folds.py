@@ -33,6 +33,14 @@ DRAWS, SAMPLES = 2, 100
 LEAST_GAIN = 0.001  # of mean Dice
 
 
+def network_count(run: Run) -> int:
+    """How many networks a run trains: one without each fold, and one on all cases if it refits or has no folds."""
+    folds, refit = (run.config.get(name) and run[name] for name in ("folds", "refit"))
+    if refit and not folds:
+        raise InputError("--refit follows a cross-validation. Give --folds too, or --val_fraction 0 alone.")
+    return int(folds + bool(refit) if folds else 1)
+
+
 @dataclass
 class CrossValidation:
     """The folds of a run.
@@ -47,7 +55,8 @@ class CrossValidation:
     start: Callable[[Mapping[str, Any]], Any]
 
     def __post_init__(self) -> None:
-        self.count = self.run["folds"]
+        self.count, self.networks = self.run["folds"], network_count(self.run)
+        self.refits = self.networks > self.count
         self.cases: Sequence[CaseFingerprint] = self.values["train#dataset"].cases
         patients = shuffled_patients((case.case.patient for case in self.cases), self.run["seed"])
         if len(patients) < self.count:
@@ -63,15 +72,15 @@ class CrossValidation:
     def train(self) -> None:
         """Train each member, or resume it. Each keeps its last epoch, so that its fold has chosen nothing."""
         seed = self.run["seed"]
-        for fold in range(self.count):
-            logger.info("Fold %d of %d", fold + 1, self.count)
+        for fold in range(self.networks):
+            logger.info("%s", f"Fold {fold + 1} of {self.count}" if fold < self.count else "All cases")
             dataset = self.values["train#dataset"][np.flatnonzero(self.folds != fold).tolist()]
             self.start({**self.values, "train#dataset": dataset, "output_dir": self._folder(fold), "seed": seed + fold})
             self.run["train#trainer"].run()
 
     def _members(self) -> list[Any]:
         members = []
-        for fold in range(self.count):
+        for fold in range(self.networks):
             load_weights(self.run["network"], self._folder(fold) / WEIGHTS)
             members.append(folded(self.run["network"]))
         return members
@@ -79,7 +88,7 @@ class CrossValidation:
     def _predictor(self, members: Sequence[Any], calibration: Calibration | None) -> Callable[[int], dict[str, Any]]:
         """From a case's number to its item, as predicted by the member that did not see it."""
         plan = self.values["plan"]
-        if calibration:  # its features are those of the first member
+        if calibration:  # its features are those of one network
             calibration = replace(calibration, features=None, whole_features=None)
         inferer = HypothesisInferer(plan, DRAWS, SAMPLES, amp=self.run["amp"], calibration=calibration)
 
@@ -89,13 +98,22 @@ class CrossValidation:
 
         return predict
 
+    def _weights(self) -> bytes:
+        if self.refits:
+            return (self._folder(self.count) / WEIGHTS).read_bytes()
+        return tensor_bytes(
+            ensemble_weights([load_tensors(self._folder(fold) / WEIGHTS) for fold in range(self.count)])
+        )
+
     def finish(self) -> tuple[list[int], dict[str, bytes]]:
         """The structures that gain from keeping only their largest part, and the files of weights and scores."""
         from ..reports.evaluation import evaluation_files  # needs pandas, which MONAI Label's environment lacks
 
         self.run.fill(self.values)
         members = self._members()
-        calibration = calibrate(self.run, members[0], self.cases, lambda index: members[self.folds[index]])
+        calibration = calibrate(
+            self.run, members[-1 if self.refits else 0], self.cases, lambda index: members[self.folds[index]]
+        )
         plan, postprocess = self.values["plan"], self.run["postprocessing"]
         predict = self._predictor(members, calibration)
         names, given = list(plan.structures), list(postprocess.largest_component)
@@ -129,8 +147,7 @@ class CrossValidation:
         )
         rows = [(case.case.name, case.case.patient, int(k)) for case, k in zip(self.cases, self.folds, strict=True)]
         report["folds.csv"] = csv_bytes(["case", "patient", "fold"], rows)
-        weights = ensemble_weights([load_tensors(self._folder(fold) / WEIGHTS) for fold in range(self.count)])
-        files = {WEIGHTS: tensor_bytes(weights)}
+        files = {WEIGHTS: self._weights()}
         files |= calibration.file(files[WEIGHTS]) if calibration else {}
         files |= skill_file(self.run, self.cases, lambda index: members[self.folds[index]])
         return chosen, files | {f"{SCORES}/{name}": file for name, file in report.items()}

@@ -44,6 +44,7 @@ UNET_SETTINGS = (
     "shared_encoder",
     "linear_upsampling",
     "strides",
+    "centre_radius",
 )
 
 

@@ -33,6 +33,7 @@ PER_RUN = (
     "download",
     "minutes",
     "folds",
+    "refit",
     "rater_model",
     "new_raters_only",
     "keep_raters",

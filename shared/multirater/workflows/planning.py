@@ -95,6 +95,8 @@ class Planner:
         definition = run.config["network_def"]
         if self.may_change_network and not (definition.get("backbone") or run.is_given("network_def#decoder_channels")):
             self.apply(recipe.choose_network(patch, self.rater_model))
+            if not run["augmentation"].patch:
+                self.apply(*recipe.choose_centring())
 
     def file(self) -> dict[str, bytes]:
         """The choices as an overlay, to edit and to train with again."""

@@ -18,7 +18,7 @@ from ..system import processes
 from ..training.classifiers import inherit_classifier
 from . import class_training, mask_results, mask_training
 from .fit import check_output, fit
-from .folds import CrossValidation
+from .folds import CrossValidation, network_count
 from .minutes import fit_to_minutes
 from .new_bundle import Contents, bundle_files, stored_configs
 from .planning import Planner
@@ -58,15 +58,17 @@ def _fit_folds(
     run: Run, contents: Contents, values: Mapping[str, Any], data: TrainingData, extra: Mapping[str, bytes]
 ) -> None:
     folds = CrossValidation(run, values, partial(_start_network, run, data))
-    ensemble = {"_target_": "multirater.bundle.Ensemble", "member": run.config["network_def"], "count": folds.count}
-    contents = replace(contents, network=Ensemble(contents.network, folds.count))
+    network = run.config["network_def"]
+    if not folds.refits:
+        network = {"_target_": "multirater.bundle.Ensemble", "member": network, "count": folds.count}
+        contents = replace(contents, network=Ensemble(contents.network, folds.count))
 
     def results() -> dict[str, bytes]:
         chosen, files = folds.finish()
         postprocessing = run.config["postprocessing"] | {"largest_component": chosen}
-        return files | stored_configs(run, data.plan, {"network_def": ensemble, "postprocessing": postprocessing})
+        return files | stored_configs(run, data.plan, {"network_def": network, "postprocessing": postprocessing})
 
-    files = bundle_files(run, contents) | stored_configs(run, data.plan, {"network_def": ensemble}) | dict(extra)
+    files = bundle_files(run, contents) | stored_configs(run, data.plan, {"network_def": network}) | dict(extra)
     fit(run, files, _content(run, data), folds.train, results)
 
 
@@ -76,6 +78,7 @@ def train(run: Run) -> None:
         raise InputError(
             "--epochs is 0, which only calibrates weights for masks, with --finetune True. Give at least 1."
         )
+    networks = network_count(run)
     check_output(run)
     task, planner = class_training if run.classifies else mask_training, Planner(run)
     seen = SeenImages.from_bundle(Path(run["bundle_root"])) if run["finetune"] else SeenImages()
@@ -83,15 +86,14 @@ def train(run: Run) -> None:
     for line in data.plan.describe():
         logger.info("%s", line)
     if run["epochs"]:
-        logger.info("Cases: %d to train on, %d to choose the epoch", *map(len, data.splits.values()))
+        logger.info("Cases: %d to train on, %d to validate", *map(len, data.splits.values()))
     if isinstance(optimizer := run.config["optimizer"], dict):
         optimizer.setdefault("params", "$@network.parameters()")
         optimizer.setdefault("lr", "@learning_rate")
     values = {"plan": data.plan, **data.values}
     run.fill(values | {f"{key}#data": data.splits[split] for split, key in DATASETS.items()})
     values |= {key: run[key] for key in DATASETS.values()}
-    folds = run.config.get("folds") and run["folds"]
-    timing = fit_to_minutes(planner, values, folds or 1) if run["minutes"] else {}
+    timing = fit_to_minutes(planner, values, networks) if run["minutes"] else {}
     network = _start_network(run, data, values)
     trainer = run["train#trainer"]
     images = [(image, split) for split, key in DATASETS.items() for image in task.image_keys(run[key])]
@@ -99,7 +101,7 @@ def train(run: Run) -> None:
     if run["finetune"] and run["epochs"]:
         seen = replace(seen, finetuned_on=frozenset(image for image, _ in images))
     contents, extra = Contents(data.plan, network, data.cases, seen), planner.file() | timing
-    if folds:
+    if networks > 1:
         _fit_folds(run, contents, values, data, extra)
     else:
         steps = trainer.run if run["epochs"] else partial(processes.by_first, _keep_weights, run)
