@@ -20,6 +20,7 @@ from multirater.metrics import Overlaps, qubiq_dice
 from multirater.workflows.model import Model
 
 from .experiments import LIDC
+from .runs import dice
 
 SAMPLES = 100
 OFFSETS_MM = {"At its middle": (0, 0, 0), "5 mm to the side": (5, 0, 0), "7 mm aside, 5 mm up": (-5, 5, 5)}
@@ -60,10 +61,6 @@ def _slices(mask: np.ndarray) -> str:
     return f"{found[0]} to {found[-1]}"
 
 
-def _dice(first: np.ndarray, second: np.ndarray) -> float:
-    return float(2 * (first & second).sum() / (first.sum() + second.sum()))
-
-
 def point_rows(data: Path) -> Iterator[list[str]]:
     """Per click, the Dice with the readers' majority, the GED, and the slices reached; then the readers' own."""
     folder = data / "dicom/lidc_0001"
@@ -74,6 +71,6 @@ def point_rows(data: Path) -> Iterator[list[str]]:
     for name, offset in OFFSETS_MM.items():
         found = model.predict(folder / "ct", points=middle + offset, calibrate=False)["nodule"]
         ged = Overlaps.between(found.samples(SAMPLES), readers).ged
-        yield [name, f"{_dice(found.consensus, majority):.3f}", f"{ged:.3f}", _slices(found.consensus)]
+        yield [name, f"{dice(found.consensus, majority):.3f}", f"{ged:.3f}", _slices(found.consensus)]
     for number, mask in enumerate(readers, start=1):
-        yield [f"Reader {number}", f"{_dice(mask, majority):.3f}", "", _slices(mask)]
+        yield [f"Reader {number}", f"{dice(mask, majority):.3f}", "", _slices(mask)]

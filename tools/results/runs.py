@@ -14,6 +14,7 @@ from multirater.data.fingerprints import CaseFingerprint
 from multirater.data.layouts.registry import find_cases
 from multirater.data.mask_set import read_mask_set
 from multirater.data.settings import DataSettings
+from multirater.evaluation.scores import dice_from_counts
 from multirater.io.tables import csv_bytes
 from multirater.system.files import json_bytes, write_atomically
 from multirater.transforms.load import PrepareCase
@@ -65,8 +66,7 @@ def cases_of(dataset: Path, splits: Iterable[str | None], known: Any = None) -> 
 
 def dice(first: np.ndarray, second: np.ndarray) -> float:
     """1 if both masks are empty."""
-    total = np.count_nonzero(first) + np.count_nonzero(second)
-    return 2 * np.count_nonzero(first & second) / total if total else 1.0
+    return dice_from_counts(np.count_nonzero(first & second), np.count_nonzero(first) + np.count_nonzero(second))
 
 
 def rater_dice(bundle: Path, dataset: Path, predicted: Mapping[str, str] | None = None) -> dict[str, float]:

@@ -15,6 +15,7 @@ from .experiments import LIVER
 from .jobs import Job
 from .nodules import point_rows, stacked_scores
 from .pages import markdown
+from .runs import dice
 from .tables import cells
 
 MAPS = ("probability", "disagreement", "epistemic")
@@ -30,13 +31,18 @@ def _shortcut_rows(data: Path) -> list[list[str]]:
     scans["A thigh: `dicom/rtstruct`"] = "dicom/rtstruct/dicom/image"
     for title, path in scans.items():
         quick, exact = (model.predict(data / path, exact=own, calibrate=False) for own in (False, True))
-        total = quick.consensus.sum() + exact.consensus.sum()
-        dice = 2 * (quick.consensus & exact.consensus).sum() / total if total else 1.0
         errors = [
             np.abs(getattr(quick, n) - getattr(exact, n)).sum() / max(getattr(exact, n).sum(), 1e-9) for n in MAPS
         ]
         litres = exact["liver"].counts[0] * exact["liver"].grid.voxel_size / 1e6
-        rows.append([title, f"{litres:.3f}", f"{dice:.5f}", *(f"{error:.3%}" for error in errors)])
+        rows.append(
+            [
+                title,
+                f"{litres:.3f}",
+                f"{dice(quick.consensus, exact.consensus):.5f}",
+                *(f"{error:.3%}" for error in errors),
+            ]
+        )
     return rows
 
 

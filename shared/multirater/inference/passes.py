@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,7 @@ class Mirrored(nn.Module):
         super().__init__()
         self.network = network
         self.axes = list(axes)
-        self.pad, self.latent, self.named = network.pad, network.latent, network.named
-        self.hypotheses = network.hypotheses
+        self.pad, self.latent, self.hypotheses = network.pad, network.latent, network.hypotheses
 
     def encode(self, image: Tensor) -> list[Tensor]:
         return self.network.encode(image.flip([axis + 2 for axis in self.axes]))
@@ -50,7 +50,7 @@ class Passes:
     Attributes:
         tiles: each window with its core.
         draws: of each member. A network with nothing random makes one.
-        flips: the axes of each mirrored view, among which `mean_logits` shares a member's draws.
+        flips: the axes of each mirrored view of named raters, among which `mean_logits` shares a member's draws.
     """
 
     def __init__(
@@ -83,6 +83,10 @@ class Passes:
             self.latest.clear()
             self.latest[tile] = [self._encode(member, tile) for member in self.members]
         return self.latest[tile]
+
+    def _features(self, number: int, tile: int) -> list[Tensor]:
+        """One member's, from `encoded` if it has them. Otherwise they are not kept, which saves memory."""
+        return self.latest[tile][number] if tile in self.latest else self._encode(self.members[number], tile)
 
     def weights(self) -> np.ndarray | None:
         """By image and structure, the weights of anonymous hypotheses; None if they are equal.
@@ -152,15 +156,16 @@ class Passes:
         """
         window, core = self.tiles[tile]
         box = grown(relative(core, window), 0, 1, sizes(window))
-        first = self.latest[tile][0] if tile in self.latest else self._encode(self.members[0], tile)
+        first = self._features(0, tile)
         sums = self._probabilities(self.members[0], first, box, 0, exact)
         features = _feature_sums(first, box, (sums[0] > sums[1]).flatten(0, 1).unflatten(0, (len(self.inputs), -1)))
         del first
-        others: list[tuple[int, Any]] = [(0, member) for member in self.members[1:]]
-        others += [(view, Mirrored(each, axes)) for view, axes in enumerate(self.flips, 1) for each in self.members]
-        for view, member in others:
-            more = self._probabilities(member, self._encode(member, tile), box, view, exact)
+        for number, member in enumerate(self.members[1:], 1):
+            more = self._probabilities(member, self._features(number, tile), box, 0, exact)
             sums = sums.add_(more) if member.named else torch.cat([sums, more], dim=2)
+        for (view, axes), member in product(enumerate(self.flips, 1), self.members):
+            mirrored = Mirrored(member, axes)
+            sums += self._probabilities(mirrored, self._encode(mirrored, tile), box, view, exact)
         logs = sums.log_()
         return (logs[0] - logs[1]).clamp_(-MOST_LOGIT, MOST_LOGIT), features
 
