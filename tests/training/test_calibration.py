@@ -30,20 +30,6 @@ def test_raters_who_draw_independently_from_the_probability_explain_most_of_it()
     assert calibration.rater_share == pytest.approx(3 / 4, abs=0.06)
 
 
-@pytest.mark.parametrize("slope", [1.0, 0.5])
-def test_the_weight_of_nothing_is_scaled_to_the_raters_who_drew_nothing(slope):
-    rng, cases = np.random.default_rng(0), []
-    for patient, logit in enumerate(rng.normal(0, 2, 400)):
-        masks = (rng.random((4, 1)) > expit(slope * logit)) & np.array([True, False])
-        weights = np.array([0.75, 0.25, 0]) * expit(-logit) + [0, 0, expit(logit)]
-        cases.append(HeldOut(str(patient), weights, np.float32([[5, -5], [4, -4]]), masks, np.ones(2, np.float32)))
-    calibration = fit_structure(cases)
-    assert calibration.absence == pytest.approx([slope, 0], abs=0.13)
-    nothing = expit(calibration.absence[0] * np.log(4) + calibration.absence[1])
-    expected = [0.75 * (1 - nothing), 0.25 * (1 - nothing), nothing]
-    assert calibration.reweighted(np.array([0.3, 0.1, 1.6])) == pytest.approx(expected)
-
-
 def test_thinning_keeps_the_volume_and_every_wrong_voxel():
     logits = np.where(np.arange(10_000) < 3000, 9, -9).astype(np.float32)[None]
     case = HeldOut("a", np.ones(1), logits, (np.arange(10_000) < 3050)[None], np.ones(10_000, np.float32)).thinned(100)

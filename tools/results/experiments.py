@@ -34,7 +34,7 @@ FOLDS = 3
 KIDNEY = QUBIQ / "configs/kidney.yaml"
 RECIPES = {
     "default": ("`--planner False`", []),
-    "preset": ("`kidney.yaml` (shipped)", [KIDNEY]),
+    "preset": ("`kidney.yaml`", [KIDNEY]),
     "flip": ("`kidney.yaml`, flipping front and back", [KIDNEY, Path(__file__).with_name("front_back_flip.yaml")]),
     "blocks": ("`kidney.yaml`, Bayesian blocks, 90 epochs", [KIDNEY, Path(__file__).with_name("bayesian_blocks.yaml")]),
 }

@@ -1,6 +1,7 @@
-"""What ``multirater train`` reaches with no setting but the time. Each run has both cores, so run nothing else."""
+"""What ``multirater train`` reaches with no setting but the time. Each run is timed on one core, so leave it free."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -15,15 +16,16 @@ from multirater.io.formats import read_file
 from .pages import markdown
 from .runs import cases_of, dice, evaluated, once, rater_dice
 
-MINUTES = {"brain_growth": 5, "chase": 6, "hippocampus": 15, "qubiq/kidney/Training": 6, "lits": 20}
-KIDNEY_FOLDS = 3
+MINUTES = {"brain_growth": 5, "chase": 6, "hippocampus": 4, "qubiq/kidney/Training": 24, "lits": 80}
+KIDNEY_FOLDS = 4
 
 
 def _train(dataset: Path, bundle: Path, minutes: int) -> float:
     start = time.monotonic()
     words = ["train", dataset, "--output_dir", bundle, "--minutes", minutes]
     words += ["--folds", KIDNEY_FOLDS] if "kidney" in dataset.parts else []
-    subprocess.run([sys.executable, "-m", "multirater", *map(str, words)], check=True)
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, "-m", "multirater", *map(str, words)], env=environment, check=True)
     return time.monotonic() - start
 
 

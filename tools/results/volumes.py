@@ -48,7 +48,9 @@ def _shortcut_rows(data: Path) -> list[list[str]]:
 
 def liver(data: Path, runs: Path, jobs: int) -> dict[str, str]:
     """The shipped weights against three simulated raters, and sampling only where in doubt against everywhere."""
-    simulate(data / "lits", runs / "liver/data")
+    if not (done := runs / "liver/data.done").exists():
+        simulate(data / "lits", runs / "liver/data")
+        done.touch()
     job = Job("", runs / "liver/shipped", LIVER, None, runs / "liver/data")
     job.run()
     write_scores_plot(job)

@@ -14,7 +14,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from ..errors import reading
 from ..io.weights import WEIGHTS
@@ -25,11 +25,6 @@ logger = logging.getLogger(__name__)
 CALIBRATION = "models/calibration.json"
 KNOTS = np.array([-64, -16, -8, -4, -2, -1, 0, 1, 2, 4, 8, 16, 64], np.float32)  # a network's logits
 CERTAIN = float(logit(0.995))  # beyond this calibrated logit in every hypothesis, a probability is 0 or 1
-
-
-def absence_logit(weights: np.ndarray) -> float:
-    """That of the last of some weights, which need not add up to 1."""
-    return float(logit(np.clip(weights[-1] / weights.sum(), 1e-6, 1 - 1e-6)))
 
 
 @dataclass(frozen=True)
@@ -44,7 +39,6 @@ class StructureCalibration:
         dice_power: from the Dice that the probabilities promise to the one that held-out cases had.
         least_dice: an expected Dice below this is unusual.
         usual_volumes: the range of the raters' volumes. It starts at 0 if the structure may be absent.
-        absence: a slope and an intercept on the logit of anonymous raters' "nothing here".
     """
 
     curve: Sequence[float]
@@ -55,13 +49,6 @@ class StructureCalibration:
     dice_power: float = 1.0
     least_dice: float = 0.0
     usual_volumes: Sequence[float] | None = None
-    absence: Sequence[float] = (1.0, 0.0)
-
-    def reweighted(self, weights: np.ndarray) -> np.ndarray:
-        """The calibrated weights of anonymous hypotheses, of which the last is "nothing here"."""
-        nothing = expit(np.polyval(self.absence, absence_logit(weights)))
-        shares = weights[:-1].clip(1e-30)
-        return np.append(shares / shares.sum() * (1 - nothing), nothing)
 
     def calibrated(self, logits: np.ndarray) -> np.ndarray:
         """A network's logits through the curve."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import cycle, repeat
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -79,9 +79,6 @@ class HypothesisInferer(Inferer):
         weights = passes.weights()
         if weights is None:
             weights = np.ones((count, len(members) * (passes.draws if network.latent else network.hypotheses)))
-        elif self.calibration and self.calibration.structures:
-            structures = cycle(self.calibration.structures)
-            weights = np.array([structure.reweighted(row) for structure, row in zip(structures, weights, strict=False)])
         draws = 1 if network.latent else passes.draws
         return passes, [Sampling(shares / shares.sum(), draws, self.samples) for shares in weights]
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy import optimize, special, stats
+from scipy import optimize, stats
 
 from ..inference.assessment import LEAST_PATIENTS, expected_dice, uncertain_volume
-from ..inference.calibration import KNOTS, FeatureRange, StructureCalibration, absence_logit
+from ..inference.calibration import KNOTS, FeatureRange, StructureCalibration
 from ..inference.probabilities import LEVELS, pooled_probability
 from ..metrics.overlap import Overlaps
 
@@ -19,7 +19,6 @@ USUAL_SLOPES = np.array([0.3, 0.3, 0.45, 0.6, 0.7, 0.7, 0.7, 0.7, 0.6, 0.45, 0.3
 SLOPE_SPREAD = 0.5  # of their logarithms
 PATIENT_EVIDENCE = 30.0  # nats; a patient's voxels are far from independent
 TAIL = ([-8, -5.7, -2.5, 2.5, 5.7, 8], [-6.9, -4.6, -2.5, 2.5, 4.6, 6.9])
-ABSENCE_SPREAD = 0.4  # of the slope around 1, and of the intercept around 0
 SAMPLE_SPREADS = (0.1, 0.4, 0.7, 1.0)
 SAMPLES = 32
 WORTH_SPREADING = 1.03  # on the GED
@@ -68,20 +67,6 @@ def _heights(log_slopes: torch.Tensor) -> torch.Tensor:
     """At the knots, of the curve through 0 that has these slopes between them."""
     heights = torch.cat([torch.zeros(1), (log_slopes.exp() * torch.from_numpy(np.diff(KNOTS))).cumsum(0)])
     return (heights - heights[len(KNOTS) // 2]).float()
-
-
-def fit_absence(cases: Sequence[HeldOut]) -> list[float]:
-    """Platt scaling of "nothing here" to the share of raters who drew nothing. A network overfits that one number."""
-    logits = np.array([absence_logit(case.weights) for case in cases])
-    shares = np.array([1 - case.masks.any(axis=1).mean() for case in cases])
-    evidence = np.sqrt([len(case.masks) for case in cases])  # a case's raters are not independent
-
-    def objective(line: np.ndarray) -> float:
-        scaled = np.polyval(line, logits)
-        likelihood = evidence @ (shares * special.log_expit(scaled) + (1 - shares) * special.log_expit(-scaled))
-        return float(np.square((line - [1, 0]) / ABSENCE_SPREAD).sum() / 2 - likelihood)
-
-    return optimize.minimize(objective, [1.0, 0.0], bounds=[(0.1, 3), (None, None)]).x.tolist()
 
 
 def fit_curve(cases: Sequence[HeldOut]) -> list[float]:
@@ -171,13 +156,9 @@ def usual_volumes(volumes: np.ndarray) -> list[float] | None:
 
 def fit_structure(cases: Sequence[HeldOut]) -> StructureCalibration:
     """All but the usual volumes, which training cases tell too. Without cases, the curve is the usual one."""
-    calibration = StructureCalibration(_heights(torch.from_numpy(np.log(USUAL_SLOPES))).tolist())
     if not cases:
-        return calibration
-    if len(cases[0].weights) > len(cases[0].logits):
-        calibration = replace(calibration, absence=fit_absence(cases))
-        cases = [replace(case, weights=calibration.reweighted(case.weights)) for case in cases]
-    calibration = replace(calibration, curve=fit_curve(cases))
+        return StructureCalibration(_heights(torch.from_numpy(np.log(USUAL_SLOPES))).tolist())
+    calibration = StructureCalibration(fit_curve(cases))
     scatter, within = 0.0, 0.0
     expected, reached, scales, errors = [], [], [], []
     for case in cases:
