@@ -66,7 +66,8 @@ def cases_of(dataset: Path, splits: Iterable[str | None], known: Any = None) -> 
 
 def dice(first: np.ndarray, second: np.ndarray) -> float:
     """1 if both masks are empty."""
-    return dice_from_counts(np.count_nonzero(first & second), np.count_nonzero(first) + np.count_nonzero(second))
+    shared, total = np.count_nonzero(first & second), np.count_nonzero(first) + np.count_nonzero(second)
+    return dice_from_counts(int(shared), int(total))
 
 
 def rater_dice(bundle: Path, dataset: Path, predicted: Mapping[str, str] | None = None) -> dict[str, float]:
