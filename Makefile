@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 READY := .venv/.installed
 DEV := .venv/.developing
@@ -27,11 +27,11 @@ $(PEERS): tools/requirements-peers.txt $(DEV)
 	touch $@
 
 # MONAI Label needs an older pydicom. The package itself is removed again, so that an archive must bring its own.
-$(LABEL): requirements.txt pyproject.toml
-	$(PYTHON) -m venv .venv-label
+$(LABEL): $(READY)
+	$(BIN)/python tools/share_torch.py .venv-label
 	grep -v '^pydicom=' requirements.txt > .venv-label/constraints.txt
 	.venv-label/bin/python -m pip install --quiet -c .venv-label/constraints.txt ".[label]"
-	.venv-label/bin/python -m pip install --quiet --no-deps monailabel==0.8.5 pydicom-seg==0.4.1 torchvision==0.15.2
+	.venv-label/bin/python -m pip install --quiet --no-deps monailabel==0.8.5 pydicom-seg==0.4.1 torchvision==0.28.0
 	.venv-label/bin/python -m pip uninstall --quiet --yes multirater
 	touch $@
 

@@ -15,7 +15,7 @@ from .shipped import find_bundle, shipped_names
 AS_TYPED = ("bundle", "split", "points", "reference", "predict_raters", "backbone", "order", "feature_columns")
 INSTALL_PACKAGE = 'pip install "multirater[package]"'
 INSTALL_LABEL = (
-    'pip install "multirater[label]" && pip install --no-deps monailabel==0.8.5 pydicom-seg==0.4.1 torchvision==0.15.2'
+    'pip install "multirater[label]" torchvision==0.28.0 && pip install --no-deps monailabel==0.8.5 pydicom-seg==0.4.1'
 )
 
 

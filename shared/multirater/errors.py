@@ -4,12 +4,8 @@ import difflib
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import TypeVar
 
 logger = logging.getLogger(__name__)
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class InputError(ValueError):
@@ -41,7 +37,9 @@ def root_cause(error: BaseException) -> BaseException:
     return error
 
 
-def attempt(function: Callable[[Item], Result], item: Item, *others: type[Exception]) -> Result | Exception:
+def attempt[Item, Result](
+    function: Callable[[Item], Result], item: Item, *others: type[Exception]
+) -> Result | Exception:
     """The function's result, or the `InputError` (or error of the ``others`` kinds) that it raised."""
     kinds: tuple[type[Exception], ...] = (InputError, *others)
     try:

@@ -17,6 +17,7 @@ from label_server import serving
 from multirater.cli import INSTALL_LABEL, INSTALL_PACKAGE
 from multirater.data.phantoms import phantom
 from multirater.shipped import BUNDLES, shipped_names
+from share_torch import environment_with_torch
 
 pytestmark = pytest.mark.slow
 ROOT = BUNDLES.parent
@@ -30,7 +31,7 @@ def run(*command, folder=None):
 
 
 def environment(folder, *requirements):
-    run(sys.executable, "-m", "venv", folder)
+    environment_with_torch(folder)
     run(folder / "bin/python", "-m", "pip", "install", "--no-compile", *requirements)
     return folder / "bin"
 

@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from multirater.bundle import Augmentation, MultiRaterLoss, OMBAUNet, PrepareBatch, TrainingInferer
+from files import LIVER, QUBIQ
+from multirater.bundle import Augmentation, MultiRaterLoss, OMBAUNet, PrepareBatch, Script, TrainingInferer, load_plan
 
 
 class OneDevice(TorchFunctionMode):
@@ -37,6 +38,14 @@ def step(network, dims, transforms):
 def test_a_step_stays_on_the_device_and_never_waits_for_it(dims, head):
     network = OMBAUNet(dims, 1, 2, 3, channels=(4, 8), **head).to("meta")
     step(network, dims, [Augmentation(patch=7, rotation=9, scale=0.1, shift=0.1, warp=0.1, mirror=True, contrast=0.1)])
+    assert all(parameter.grad.is_meta for parameter in network.parameters())
+
+
+@pytest.mark.parametrize("name", ["transplant.transplant", "lesions.graft", "lesions.shade", "lesions.decoy"])
+def test_the_bundles_own_augmentations_never_wait_for_the_device(name):
+    network = OMBAUNet(3, 1, 2, 3, channels=(4, 8)).to("meta")
+    options = {"plan": load_plan(LIVER)} if name == "lesions.graft" else {}
+    step(network, 3, [Script(name, QUBIQ if "transplant" in name else LIVER, share=1, **options)])
     assert all(parameter.grad.is_meta for parameter in network.parameters())
 
 

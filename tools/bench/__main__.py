@@ -9,6 +9,7 @@ from pathlib import Path
 from multirater.errors import one_line_errors
 from results.pages import data_folder, markdown, write_table
 
+from .gpu import gpu
 from .labels import fusion, reports
 from .parts import parts
 from .raters import raters
@@ -27,10 +28,11 @@ GROUPS = {
 def main() -> None:
     """Read the command line and run."""
     parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
+    groups = GROUPS | {"gpu": gpu}
+    parser.add_argument("--only", nargs="+", choices=groups, default=list(GROUPS), help="default: all but gpu")
     for name in parser.parse_args().only:
         with tempfile.TemporaryDirectory() as scratch:
-            rows = list(GROUPS[name](data_folder(), Path(scratch)))
+            rows = list(groups[name](data_folder(), Path(scratch)))
         headings = GROWTH if name == "scale" else BESIDE if any(cells[2] for cells in rows) else BESIDE[:2]
         write_table(name, markdown(headings, (cells[: len(headings)] for cells in rows)))
 

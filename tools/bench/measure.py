@@ -11,13 +11,11 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from multirater.shipped import BUNDLES
 from multirater.system.devices import keep_freed_memory
 from results.probes import median_seconds
-
-Result = TypeVar("Result")
 
 PYTHON = BUNDLES.parent / ".venv/bin/python"  # the users' environment, without the peers' packages
 LAUNCHER = """
@@ -55,7 +53,7 @@ def peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def apart(function: Callable[[], Result]) -> Result:
+def apart[Result](function: Callable[[], Result]) -> Result:
     """A function's result, from a forked process."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)

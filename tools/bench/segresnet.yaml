@@ -2,7 +2,9 @@
 dataset_dir: null
 output_dir: null
 spacing: null
-network: {_target_: SegResNet, out_channels: 3}
+device: cpu
+network_def: {_target_: SegResNet, out_channels: 3}
+network: $@network_def.to(@device)
 preprocessing:
   _target_: Compose
   transforms:
@@ -19,7 +21,7 @@ postprocessing:
 dataset: {_target_: Dataset, data: [{image: "@dataset_dir"}], transform: "@preprocessing"}
 evaluator:
   _target_: SupervisedEvaluator
-  device: cpu
+  device: "@device"
   val_data_loader: {_target_: DataLoader, dataset: "@dataset"}
   network: "@network"
   inferer: {_target_: SlidingWindowInferer, roi_size: [96, 96, 96]}

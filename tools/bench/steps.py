@@ -16,7 +16,8 @@ from monai.networks.nets import DynUNet
 
 import multirater
 from multirater.bundle import Checkpoints
-from results.peer import Peer
+from multirater.system.devices import reduced_precision
+from results.peer import CPU, Peer
 
 from .measure import Cost, apart, row
 
@@ -26,18 +27,24 @@ SECONDS, LEAST_ROUNDS, MOST_ROUNDS = 10, 5, 100
 PRECISIONS = {True: "bfloat16", False: "float32"}
 
 
-def _stock_step(bundle: Path, cases: Any) -> Callable[[], None]:
-    """MONAI's transforms, DynUNet and loss, with the bundle's patch, batch, widths and strides, on the raters' vote."""
+def stock_step(bundle: Path, cases: Any, device: torch.device, workers: int = 0) -> Callable[[], None]:
+    """MONAI's transforms, DynUNet and loss, with the bundle's patch, batch, widths and strides, on the raters' vote.
+
+    On a GPU it has autocast and pinned memory too.
+    """
     peer, ours = Peer.like(bundle), json.loads((bundle / "configs/train.json").read_bytes())["network_def"]
     examples, plan, widths, strides = list(map(peer.example, cases[:8])), peer.plan, ours["channels"], ours["strides"]
-    outputs = len(examples[0]["label"])
+    outputs, on_gpu = len(examples[0]["label"]), device.type == "cuda"
     network = DynUNet(plan.spatial_dims, plan.channels, outputs, [3] * len(widths), [1, *strides], strides, widths)
-    optimizer, loss, batches = torch.optim.AdamW(network.parameters()), peer.loss, peer.batches(examples, MOST_ROUNDS)
+    optimizer, loss = torch.optim.AdamW(network.to(device).parameters()), peer.loss
+    batches = peer.batches(examples, 2 * MOST_ROUNDS, num_workers=workers, pin_memory=on_gpu)
 
     def step() -> None:
-        image, label = next(batches)
+        image, label = (tensor.to(device, non_blocking=True) for tensor in next(batches))
         optimizer.zero_grad()
-        loss(network(image), label).backward()
+        with reduced_precision(device, on_gpu):
+            value = loss(network(image), label)
+        value.backward()
         optimizer.step()
 
     return step
@@ -52,7 +59,7 @@ def _steps(dataset: Path, bundle: Path) -> dict[str, Cost]:
         stock: list[Callable[[], None]] = []
 
         def after_step() -> None:
-            stock[:] = stock or [_stock_step(bundle, trainer.data_loader.dataset.examples.cases)]
+            stock[:] = stock or [stock_step(bundle, trainer.data_loader.dataset.examples.cases, CPU)]
             seconds[PRECISIONS[trainer.inferer.amp]] += [time.perf_counter() - mark for mark in marks]
             trainer.inferer.amp = not trainer.inferer.amp
             if trainer.inferer.amp:
@@ -68,7 +75,7 @@ def _steps(dataset: Path, bundle: Path) -> dict[str, Cost]:
 
     Checkpoints.attach = take_turns  # type: ignore[method-assign, assignment]
     with suppress(KeyboardInterrupt):
-        multirater.train(dataset, bundle, val_fraction=0.0, epoch_size=5000)
+        multirater.train(dataset, bundle, val_fraction=0.0, epoch_size=5000, device="cpu")
     return {name: Cost(median(each[WARM_UPS:]), 0) for name, each in seconds.items()}
 
 

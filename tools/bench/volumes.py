@@ -19,8 +19,10 @@ from results.experiments import LIVER
 
 from .measure import Cost, apart, bundle_command, command, multirater_command, row
 
+SEGRESNET = Path(__file__).with_name("segresnet.yaml")
 
-def _write_ct(data: Path, path: Path, slices: int, thickness: float) -> None:
+
+def write_ct(data: Path, path: Path, slices: int, thickness: float) -> None:
     """The real liver CT at this thickness, with air beyond its ends to make up the slices."""
     scan = read_file(data / "dicom/liver_ct", 3)
     assert scan.affine is not None
@@ -49,12 +51,12 @@ def _growth(work: str, costs: Sequence[Cost]) -> list[str]:
 def _segresnet(path: Path, output: Path) -> Cost:
     spacing = list(load_plan(LIVER).spacing)
     settings = ["--dataset_dir", path, "--output_dir", output, "--spacing", spacing]
-    return command("-m", "monai.bundle", "run", "--config_file", Path(__file__).with_name("segresnet.yaml"), *settings)
+    return command("-m", "monai.bundle", "run", "--config_file", SEGRESNET, *settings)
 
 
 def ct(data: Path, scratch: Path) -> Iterator[list[str]]:
     """Whole commands on 512×512×300 at 1 mm."""
-    apart(partial(_write_ct, data, path := scratch / "ct.nii.gz", 300, 1.0))
+    apart(partial(write_ct, data, path := scratch / "ct.nii.gz", 300, 1.0))
     baseline, theirs = "A SegResNet bundle, one label map", _segresnet(path, scratch / "peer")
     variants = {"bfloat16": [], "float32": ["--amp", False], "bfloat16, 50 draws": ["--draws", 50]}
     for number, (name, settings) in enumerate(variants.items()):
@@ -66,7 +68,7 @@ def scale(data: Path, scratch: Path) -> Iterator[list[str]]:
     """Ten times the slices, and ten times the cases."""
     costs = []
     for slices in (300, 3000):
-        apart(partial(_write_ct, data, path := scratch / f"{slices}.nii.gz", slices, 300 / slices))
+        apart(partial(write_ct, data, path := scratch / f"{slices}.nii.gz", slices, 300 / slices))
         costs.append(bundle_command(LIVER, ["inference.json"], path, scratch / f"ct{slices}"))
     yield _growth("Predicting a CT of 300 slices", costs)
     for count in (20, 200):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import monai.bundle
 import numpy as np
@@ -22,8 +22,6 @@ from multirater.data.cases import Case
 from multirater.workflows.model import Model
 
 from .experiments import MNIST
-
-Result = TypeVar("Result")
 
 SECONDS = "seconds.txt"
 
@@ -68,12 +66,12 @@ def accuracy(bundle: Path, items: Sequence[Case]) -> float:
     return float(np.mean(probabilities(bundle, items).argmax(axis=1) == [int(str(item.truth)) for item in items]))
 
 
-def _call(function: Callable[[], Result]) -> Result:
+def _call[Result](function: Callable[[], Result]) -> Result:
     torch.set_num_threads(1)
     return function()
 
 
-def in_parallel(functions: Sequence[Callable[[], Result]], jobs: int) -> list[Result]:
+def in_parallel[Result](functions: Sequence[Callable[[], Result]], jobs: int) -> list[Result]:
     """Each function's result, on one core each."""
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
         return list(pool.map(_call, functions))

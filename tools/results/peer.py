@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from monai import transforms
+from monai.data import DataLoader, Dataset
 from monai.losses import DiceCELoss
 from monai.networks.nets import DynUNet
 from monai.utils import set_determinism
@@ -79,12 +80,12 @@ class Peer:
         foreground = np.asarray(padded["label"][int(self.softmax) :].amax(dim=0)).ravel() > 0
         return {**padded, "fg": np.flatnonzero(foreground), "bg": np.flatnonzero(~foreground)}
 
-    def batches(self, examples: Sequence[dict[str, Tensor]], steps: int) -> Iterator[list[Tensor]]:
-        """Images and labels of random, augmented patches."""
-        augment, indexed = self._augmentation(), list(map(self._indexed, examples))
-        for chosen in torch.randint(len(indexed), (steps, self.batch_size)).tolist():
-            patches = [augment(indexed[index])[0] for index in chosen]
-            yield [torch.stack([each[key].as_tensor() for each in patches]) for key in KEYS]
+    def batches(self, examples: Sequence[dict[str, Tensor]], steps: int, **options: Any) -> Iterator[list[Tensor]]:
+        """Images and labels of random, augmented patches, from a ``DataLoader`` with these options."""
+        dataset = Dataset(list(map(self._indexed, examples)), self._augmentation())
+        chosen = torch.randint(len(dataset), (steps, self.batch_size)).tolist()
+        for batch in DataLoader(dataset, batch_sampler=chosen, **options):
+            yield [batch[key].as_tensor() for key in KEYS]
 
     @property
     def loss(self) -> DiceCELoss:

@@ -1,15 +1,15 @@
-"""Augmentations for lesions within an organ."""
+"""Augmentations for lesions within an organ. None of them reads a value from the batch, so none waits for a GPU."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from multirater.data.structures import is_inside, label_values
-from multirater.io.boxes import cut
 from multirater.planning.plan import Plan
-from multirater.transforms.crop import foreground_voxel
+from multirater.transforms.crop import foreground_voxels, unravelled
 
 SHADES = (-0.9, 0.3)  # of intensities that span -1..1
 DECOY_SHARE = 1 / 3  # of a patch's side
@@ -27,6 +27,15 @@ def _whole_organs(masks: Tensor) -> Tensor:
     return (masks[:, 0] + masks[:, -1]).clamp(max=1) if masks.shape[1] > 1 else masks[:, 0]
 
 
+def _taken(maps: Tensor, indices: Sequence[Tensor]) -> Tensor:
+    """``(channels, *spatial)`` maps at some indices along each spatial axis. Beyond the maps they are 0."""
+    maps = F.pad(maps, [0, 1] * len(indices))
+    for axis, along in enumerate(indices, 1):
+        last = maps.shape[axis] - 1
+        maps = maps.index_select(axis, torch.where(along < 0, last, along.clamp(max=last)))
+    return maps
+
+
 def graft(batch: dict[str, Tensor], share: float, plan: Plan) -> dict[str, Tensor]:
     """Copy the next image's last structure to a random place inside the first structure of a share of the images.
 
@@ -42,24 +51,21 @@ def graft(batch: dict[str, Tensor], share: float, plan: Plan) -> dict[str, Tenso
     organs, lesions = whole.amin(dim=1), masks[:, -1].amax(dim=1)
     for host in range(len(image)):
         donor = (host + 1) % len(image)
-        same_raters = present[[host, donor]].all() and (batch["rater"][host] == batch["rater"][donor]).all()
-        if torch.rand(()) >= share or not same_raters:
+        if torch.rand(()) >= share:
             continue
-        sparse = [slice(None, None, int(torch.randint(1, 3, ())))] * (image.dim() - 2)
-        donor_image, donor_masks = cut(image[donor], sparse), cut(masks[donor, -1:], sparse)
-        source, target = foreground_voxel(donor_masks), foreground_voxel(masks[host, :1])
-        if source is None or target is None:
-            continue
+        (source, target), has_any = foreground_voxels(torch.stack([masks[donor, -1:], masks[host, :1]]))
+        same_raters = present[host].all() & present[donor].all() & (batch["rater"][host] == batch["rater"][donor]).all()
+        step, gain = int(torch.randint(1, 3, ())), 1 + (torch.rand(()).item() * 2 - 1) / 3
         level, donor_level = (_healthy(image[k], organs[k], lesions[k]) for k in (host, donor))
-        axes = list(zip((target - source).tolist(), image.shape[2:], donor_image.shape[1:], strict=True))
-        host_box = [slice(max(shift, 0), min(size, given + shift)) for shift, size, given in axes]
-        donor_box = [slice(max(-shift, 0), min(size - shift, given)) for shift, size, given in axes]
-        gain = 1 + (torch.rand(()).item() * 2 - 1) / 3
-        tissue = level + (cut(donor_image, donor_box) - donor_level) * gain
-        weight = cut(cut(lesions[donor] * organs[donor], sparse), donor_box) * cut(organs[host], host_box)
-        cut(images[host], host_box).lerp_(tissue, weight)
-        grafted = cut(donor_masks[0], donor_box).minimum(cut(whole[host], host_box))
-        cut(labels[host, -1], host_box).clamp_(min=grafted)
+        indices = [
+            source[axis] + step * (torch.arange(size, device=image.device) - target[axis])
+            for axis, size in enumerate(image.shape[2:])
+        ]
+        maps = torch.cat([image[donor] - donor_level, (lesions[donor] * organs[donor])[None], masks[donor, -1]])
+        moved = _taken(maps, indices) * (same_raters & has_any.all())
+        contrast, weight, grafted = moved.split([image.shape[1], 1, masks.shape[2]])
+        images[host].lerp_(level + contrast * gain, weight * organs[host])
+        labels[host, -1].clamp_(min=grafted.minimum(whole[host]))
         if not is_inside(members[-1], members[0]) and label_values(members[0]):
             labels[host, 0] = whole[host] - labels[host, -1]
     return batch | {"image": images, "label": labels}
@@ -73,7 +79,7 @@ def shade(batch: dict[str, Tensor], share: float) -> dict[str, Tensor]:
     low, high = SHADES
     amounts = (torch.rand(len(image)) * (high - low) + low) * (torch.rand(len(image)) < share)
     organs = _whole_organs(batch["label"]).sum(dim=1, keepdim=True)
-    amounts = amounts.to(image.device) / batch["present"][:, 0].sum(dim=1).clamp(min=1)
+    amounts = amounts.to(image.device, non_blocking=True) / batch["present"][:, 0].sum(dim=1).clamp(min=1)
     return batch | {"image": image + amounts.view(-1, *[1] * (image.dim() - 1)) * organs}
 
 
@@ -89,13 +95,13 @@ def decoy(batch: dict[str, Tensor], share: float) -> dict[str, Tensor]:
         is_tissue = (low < image[0]) & (image[0] < high) & (image[0] != image[0].roll(1, 0))  # padding is flat
         maps = torch.stack([labels[index].amax(dim=(0, 1)), is_tissue.float()])
         organ, tissue = F.avg_pool3d(maps, size, stride=4)
-        if organ.min() > 0:
-            continue
-        corner = torch.unravel_index(torch.where(organ > 0, -1, tissue).argmax(), organ.shape)
-        part = cut(image, [slice(4 * int(at), 4 * int(at) + side) for at, side in zip(corner, size, strict=True)])
+        corner = 4 * unravelled(torch.where(organ > 0, -1, tissue).argmax(), organ.shape)
+        part = _taken(image, [at + torch.arange(side, device=at.device) for at, side in zip(corner, size, strict=True)])
         reach = torch.eye(3) / DECOY_SHARE / (1 + torch.rand(()))
-        mapping = torch.cat([reach, torch.rand(3, 1) * 2 - 1], dim=1).to(image.device)
+        mapping = torch.cat([reach, torch.rand(3, 1) * 2 - 1], dim=1).to(image.device, non_blocking=True)
         grid = F.affine_grid(mapping[None], [1, *image.shape], align_corners=False)
-        images[index] = F.grid_sample(part[None], grid, padding_mode="reflection", align_corners=False)[0]
-        labels[index] = 0
+        mass = F.grid_sample(part[None], grid, padding_mode="reflection", align_corners=False)[0]
+        has_room = organ.min() == 0
+        images[index] = torch.where(has_room, mass, image)
+        labels[index] *= ~has_room
     return batch | {"image": images, "label": labels}

@@ -29,14 +29,14 @@ def transplant(batch: dict[str, Tensor], share: float) -> dict[str, Tensor]:
     result = image.clone()
     for index in range(len(image)):
         host = (index + 1) % len(image)
-        if torch.rand(()) >= share or not present[host].any(dim=1).all():
+        if torch.rand(()) >= share:
             continue
         hole = _foreground(masks[host])
         border = (_spread(hole, 5) > 0) & (hole == 0)
-        if not border.any():
-            continue
-        filling = image[host][:, border[0]].median(dim=1).values.view(-1, *[1] * (hole.dim() - 1))
+        filling = image[host].where(border, torch.nan).flatten(1).nanmedian(dim=1).values
+        filling = filling.view(-1, *[1] * (hole.dim() - 1))
         shifts = ((torch.rand(hole.dim() - 1) * 2 - 1) * SHIFT * torch.tensor(hole.shape[1:])).int().tolist()
         surroundings = image[host].lerp(filling, hole).roll(shifts, list(range(1, hole.dim())))
-        result[index] = surroundings.lerp(image[index], _spread(_foreground(masks[index]), 3))
+        moved = surroundings.lerp(image[index], _spread(_foreground(masks[index]), 3))
+        result[index] = torch.where(border.any() & present[host].any(dim=1).all(), moved, image[index])
     return batch | {"image": result}

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +10,6 @@ from torch.nn import functional as F
 from ..io.boxes import Box, grown, relative
 from .bayesian import BayesianConv, Conv, split_axis, to_draws, to_images
 
-Network = TypeVar("Network", bound=nn.Module)
 Strides = Sequence[Sequence[int]] | None
 
 
@@ -96,7 +94,7 @@ class ConvUnit(nn.Module):
             self.norm = nn.Identity()
 
 
-def folded(network: Network) -> Network:
+def folded[Network: nn.Module](network: Network) -> Network:
     """A copy for inference, with every normalisation folded into its convolution.
 
     Activations that a network keeps from training, as DynUNet does, are detached, since they cannot be copied.

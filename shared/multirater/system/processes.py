@@ -5,14 +5,12 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
 
 from ..errors import InputError, attempt
-
-Item = TypeVar("Item")
 
 
 def rank() -> int:
@@ -43,12 +41,12 @@ def joined(device: torch.device, backend: str | None, timeout_minutes: float) ->
         distributed.destroy_process_group()
 
 
-def share(items: Sequence[Item]) -> Sequence[Item]:
+def share[Item](items: Sequence[Item]) -> Sequence[Item]:
     """This process's items. Between them, the processes get every item once."""
     return items[rank() :: count()]
 
 
-def gather(item: Item) -> list[Item]:
+def gather[Item](item: Item) -> list[Item]:
     """Every process's item, by rank."""
     items = [item] * count()
     if count() > 1:
@@ -56,7 +54,7 @@ def gather(item: Item) -> list[Item]:
     return items
 
 
-def by_first(function: Callable[..., Item], *arguments: Any) -> Item:
+def by_first[Item](function: Callable[..., Item], *arguments: Any) -> Item:
     """Have the first process alone call a function. All get its result, or raise its `InputError` or `OSError`."""
     outcome = [None if rank() else attempt(lambda given: function(*given), arguments, OSError)]
     if count() > 1:

@@ -9,14 +9,11 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
 from ..errors import InputError, attempt, raise_faults
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 WORTH_PROCESSES = 500
 MOST_WORKERS = 8
@@ -30,7 +27,9 @@ def cores() -> int:
     return int(os.environ.get("OMP_NUM_THREADS") or available)
 
 
-def _ahead(pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], lead: int) -> Iterator[Result]:
+def _ahead[Item, Result](
+    pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], lead: int
+) -> Iterator[Result]:
     """Results in order, with at most ``lead`` items under way beyond the one that the caller holds."""
     waiting: deque[Future[Result]] = deque()
     for item in items:
@@ -58,7 +57,7 @@ def _work(part: slice) -> list[Any]:
     return [attempt(function, item) for item in items[part]]
 
 
-def _outcomes(function: Callable[[Item], Any], items: Sequence[Item], fork: bool, threads: int) -> Iterator[Any]:
+def _outcomes[Item](function: Callable[[Item], Any], items: Sequence[Item], fork: bool, threads: int) -> Iterator[Any]:
     if fork:
         workers = min(cores(), MOST_WORKERS)
         size = min(len(items) // (8 * workers) + 1, BATCH)
@@ -74,7 +73,7 @@ def _outcomes(function: Callable[[Item], Any], items: Sequence[Item], fork: bool
         yield from (attempt(function, item) for item in items)
 
 
-def attempts(
+def attempts[Item, Result](
     function: Callable[[Item], Result],
     items: Sequence[Item],
     title: str,
@@ -94,7 +93,7 @@ def attempts(
             yield outcome
 
 
-def each_result(
+def each_result[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], title: str, threads: int = 2
 ) -> Iterator[Result]:
     """The results of `attempts`. A faulty item does not stop the others, and all faults are raised at the end."""

@@ -1,6 +1,7 @@
 """Batches: plain dictionaries of ``image``, ``label``, ``rater`` and ``present``, as `LoadExample` describes them."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -88,6 +89,13 @@ class RandomBatches(Dataset):
             return attempt(self._batch, key[1])
 
 
+def _loader(dataset: Dataset, **options: Any) -> DataLoader:
+    """Workers are forked, so that they share the cache. Python's default would pickle it, and import torch in each."""
+    if options.get("num_workers") and sys.platform == "linux":
+        options.setdefault("multiprocessing_context", "fork")
+    return DataLoader(dataset, **options)
+
+
 def training_loader(
     dataset: ExampleCache,
     batch_size: int,
@@ -113,13 +121,13 @@ def training_loader(
     options.setdefault("persistent_workers", bool(options.get("num_workers")))
     sampler = SeededBatches(dataset, batch_size, steps)
     generator = torch.Generator()
-    return DataLoader(batches, batch_size=None, sampler=sampler, collate_fn=None, generator=generator, **options)
+    return _loader(batches, batch_size=None, sampler=sampler, collate_fn=None, generator=generator, **options)
 
 
 def validation_loader(dataset: ExampleCache, batch_size: int, **options: Any) -> DataLoader:
     """Every case once, in one of the processes."""
     indices = processes.share(range(len(dataset)))
-    return DataLoader(dataset, batch_size=batch_size, sampler=indices, collate_fn=collate, **options)
+    return _loader(dataset, batch_size=batch_size, sampler=indices, collate_fn=collate, **options)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import unquote
 
 from ...errors import reading
@@ -16,8 +16,6 @@ INDEX = "datastore_v2.json"
 RATER_TAG = "rater_"
 FINAL_TAG = "final"
 UNNAMED_RATER = "unnamed"
-
-Label = TypeVar("Label")
 
 
 @lru_cache(maxsize=1)
@@ -32,7 +30,7 @@ def saved_objects(studies: Path) -> dict[str, Any]:
         return _objects(index, index.stat().st_mtime_ns)
 
 
-def by_annotator(labels: Mapping[str, Label]) -> dict[str, Label]:
+def by_annotator[Label](labels: Mapping[str, Label]) -> dict[str, Label]:
     """From an image's labels by tag: each annotator's own or, if it has none, the final one."""
     named = {unquote(tag.removeprefix(RATER_TAG)): label for tag, label in labels.items() if tag.startswith(RATER_TAG)}
     return named or ({UNNAMED_RATER: labels[FINAL_TAG]} if FINAL_TAG in labels else {})

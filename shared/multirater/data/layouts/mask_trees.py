@@ -10,7 +10,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -28,7 +27,6 @@ from .rater_folders import GENERIC, is_label_map, rater_of
 
 logger = logging.getLogger(__name__)
 
-Item = TypeVar("Item")
 
 RATER_WORDS = (
     r"rater|reader|obs|observer|annotator|expert|person|doctor|dr|resident|student|user|worker|manual|gold|reference"
@@ -67,7 +65,7 @@ def _masks_and_scans(folders: Sequence[Folder]) -> tuple[list[Entry], list[Entry
     return masks, scans
 
 
-def _spread(items: Sequence[Item]) -> Sequence[Item]:
+def _spread[Item](items: Sequence[Item]) -> Sequence[Item]:
     return items[:: math.ceil(len(items) / SAMPLED) or 1]
 
 
