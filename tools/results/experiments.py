@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from multirater.data.layouts.registry import find_cases
@@ -31,6 +33,7 @@ LIDC_BUDGET = {"epochs": 3, "field": 48, "val_fraction": 0}
 KIDNEY_BUDGET = {"epochs": 20, "val_fraction": 0, "planner": False}
 FEW_DRAWS = {"draws": 16}
 FOLDS = 3
+SEEDS = 3
 KIDNEY = QUBIQ / "configs/kidney.yaml"
 RECIPES = {
     "default": ("`--planner False`", []),
@@ -42,6 +45,14 @@ RECIPES = {
 
 def _overlays(system: str) -> list[Path]:
     return [] if system == "omba_unet" else [LIDC / "configs" / f"{system}.yaml"]
+
+
+def _with_seeds(jobs: Sequence[Job]) -> list[Job]:
+    return [
+        replace(job, folder=job.folder / f"seed{seed}", settings={**job.settings, "seed": seed})
+        for seed in range(SEEDS)
+        for job in jobs
+    ]
 
 
 def shipped(data: Path, runs: Path) -> list[Job]:
@@ -71,7 +82,7 @@ def lidc(data: Path, runs: Path) -> list[Job]:
     """The paper's Tables 4 to 6."""
     train, test, runs = data / "lidc/train", data / "lidc", runs / "lidc"
     systems = SYSTEMS | {"paper_loss": "OMBA-UNet, the paper's loss"}
-    return [
+    jobs = [
         Job("Probabilistic U-Net", runs / "prob_unet", PROB, train, test, [], LIDC_BUDGET),
         Job("PHiSeg", runs / "phiseg", PROB, train, test, [PHISEG], LIDC_BUDGET),
         *(
@@ -79,17 +90,19 @@ def lidc(data: Path, runs: Path) -> list[Job]:
             for s, title in systems.items()
         ),
     ]
+    return _with_seeds(jobs)
 
 
 def kidney(data: Path, runs: Path) -> list[Job]:
     """The kidney column of the paper's Table 3."""
     train, test, runs = data / "qubiq/kidney/Training", data / "qubiq/kidney", runs / "kidney"
     latent = Path(__file__).with_name("latent_kidney.yaml")
-    return [
+    jobs = [
         Job("Probabilistic U-Net", runs / "prob_unet", PROB, train, test, [latent], KIDNEY_BUDGET),
         Job("PHiSeg", runs / "phiseg", PROB, train, test, [latent, PHISEG], KIDNEY_BUDGET),
         *(Job(title, runs / s, QUBIQ, train, test, _overlays(s), KIDNEY_BUDGET) for s, title in SYSTEMS.items()),
     ]
+    return _with_seeds(jobs)
 
 
 def simulated(data: Path, runs: Path) -> list[Job]:
@@ -105,10 +118,11 @@ def simulated(data: Path, runs: Path) -> list[Job]:
         "single": ("One decoder", {"network_def#decoders": 1}),
     }
     named = LIDC_BUDGET | {"epochs": 1, "raters": "named"}
-    return [
+    jobs = [
         Job(title, runs / name, LIDC, runs / "data/train", runs / "data/test", [], named | settings, FEW_DRAWS)
         for name, (title, settings) in variants.items()
     ]
+    return _with_seeds(jobs)
 
 
 EXPERIMENTS = {experiment.__name__: experiment for experiment in (cross_validation, kidney, lidc, simulated, shipped)}
