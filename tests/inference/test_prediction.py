@@ -38,8 +38,19 @@ def test_streamed_statistics_equal_those_of_every_draw_interpolated_whole(seed, 
     assert np.array_equal(prediction.hypotheses, masks.mean(axis=0) >= 0.5)
     groups = [masks[np.arange(count) % draws, k] for k, count in enumerate(allot(weights, 20)) if count]
     assert np.array_equal(prediction.samples(20), np.concatenate(groups))
+    in_file_order = [mask.ravel("F") for mask in (prediction.probability, *np.concatenate(groups))]
+    between = np.array(in_file_order[1:])[:, (in_file_order[0] > 0) & (in_file_order[0] < 1)]
+    assert np.array_equal(prediction.sample_bits(20), np.packbits(between, axis=0))
     within = sum(metrics.diversity(group) * len(group) for group in groups) / 20
     assert prediction.spread(20) == pytest.approx((metrics.diversity(prediction.samples(20)), within))
+
+
+def test_a_share_of_the_voxels_gives_the_spread_of_all(monkeypatch):
+    logits = torch.linspace(-6, 6, 200)[:, None] + torch.randn(8, 2, 200, 200)
+    prediction = tallied(logits, Grid.plain((200, 200)), np.ones(2) / 2)
+    exact = prediction.spread(16)
+    monkeypatch.setattr("multirater.inference.prediction.MOST_COMPARED", 3000)
+    assert exact != prediction.spread(16) == pytest.approx(exact, rel=0.03)
 
 
 @pytest.mark.parametrize("dims", [2, 3])

@@ -41,7 +41,9 @@ def test_a_step_stays_on_the_device_and_never_waits_for_it(dims, head):
     assert all(parameter.grad.is_meta for parameter in network.parameters())
 
 
-@pytest.mark.parametrize("name", ["transplant.transplant", "lesions.graft", "lesions.shade", "lesions.decoy"])
+@pytest.mark.parametrize(
+    "name", ["transplant.transplant", "lesions.graft", "lesions.shade", "lesions.flatten", "lesions.decoy"]
+)
 def test_the_bundles_own_augmentations_never_wait_for_the_device(name):
     network = OMBAUNet(3, 1, 2, 3, channels=(4, 8)).to("meta")
     options = {"plan": load_plan(LIVER)} if name == "lesions.graft" else {}

@@ -93,6 +93,15 @@ def test_a_decoy_is_made_of_tissue_outside_the_organ_and_has_no_mask():
     assert (torch.equal(images[1], image[1]), torch.equal(outlines[1], masks[1])) == (True, True)
 
 
+def test_flattening_fades_the_organs_texture_and_leaves_its_lesions_and_surroundings():
+    masks, image = torch.zeros(1, 2, 1, 8, 8), torch.rand(1, 1, 8, 8)
+    masks[:, 0, :, :6], masks[:, 1, :, :2] = 1, 1
+    faded = applied(Script("lesions.flatten", LIVER, share=1), image, masks)[0]
+    assert torch.equal(faded != image, masks[:, 0] > masks[:, 1])
+    assert faded[..., 2:6, :].mean() == pytest.approx(image[..., 2:6, :].mean())
+    assert faded[..., 2:6, :].std() <= image[..., 2:6, :].std() / 2
+
+
 def test_a_shade_changes_the_first_structure_and_its_lesions_alone():
     masks = (torch.rand(3, 2, 1, 8, 8) < 0.5).float()
     shaded = applied(Script("lesions.shade", QUBIQ, share=1), torch.zeros(3, 1, 8, 8), masks)[0]

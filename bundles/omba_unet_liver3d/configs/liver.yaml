@@ -9,4 +9,5 @@ graft: 0.5
 shade: 0.5
 # The scans show only the upper abdomen, so other large masses of tissue are made up.
 +train#batch_transforms:
+  - {_target_: multirater.bundle.Script, name: lesions.flatten, bundle_root: "@bundle_root", share: 0.2}
   - {_target_: multirater.bundle.Script, name: lesions.decoy, bundle_root: "@bundle_root", share: 0.12}

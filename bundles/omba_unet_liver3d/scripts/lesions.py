@@ -83,6 +83,19 @@ def shade(batch: dict[str, Tensor], share: float) -> dict[str, Tensor]:
     return batch | {"image": image + amounts.view(-1, *[1] * (image.dim() - 1)) * organs}
 
 
+def flatten(batch: dict[str, Tensor], share: float) -> dict[str, Tensor]:
+    """Fade the texture of the first structure, outside its lesions, in a share of the images.
+
+    Otherwise `decoy` teaches that an organ which shows no vessels is some other mass.
+    """
+    images, masks = batch["image"].clone(), batch["label"]
+    organs, lesions = _whole_organs(masks).amin(dim=1), masks[:, -1].amax(dim=1)
+    for index in (torch.rand(len(images)) < share).nonzero()[:, 0].tolist():
+        image, organ, lesion = images[index], organs[index], lesions[index]
+        image.lerp_(_healthy(image, organ, lesion), organ * (1 - lesion) * (1 - torch.rand(()).item() / 2))
+    return batch | {"image": images}
+
+
 def decoy(batch: dict[str, Tensor], share: float) -> dict[str, Tensor]:
     """Fill a share of the volumes with mirror images of some tissue beside their organ, and empty their masks.
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
@@ -52,8 +53,13 @@ def summary(prediction: Prediction, samples: int) -> dict[str, Any]:
 
 
 def _sample_bits(prediction: Prediction, samples: int) -> bytes:
+    """As ``np.savez_compressed`` would write them, whose level of compression is slow."""
     buffer = io.BytesIO()
-    np.savez_compressed(buffer, bits=prediction.sample_bits(samples))
+    with (
+        ZipFile(buffer, "w", ZIP_DEFLATED, compresslevel=1) as archive,
+        archive.open("bits.npy", "w", force_zip64=True) as file,
+    ):
+        np.save(file, prediction.sample_bits(samples))
     return buffer.getvalue()
 
 

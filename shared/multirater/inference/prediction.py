@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import UserDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..metrics.overlap import BLOCK, distances_from, intersections
+from ..metrics.overlap import distances_from, intersections
 from ..planning.grid import Grid
 from .assessment import without_calibration
+
+MOST_COMPARED = 2**18
 
 
 def allot(weights: np.ndarray, samples: int) -> np.ndarray:
@@ -228,22 +230,24 @@ class Prediction:
         """``(count, *shape)`` masks, shared among the hypotheses by weight, each cycling through its draws."""
         return self._full(self.voxels.draws(np.concatenate(self.sampling.places(count))))
 
-    def _blocks(self, places: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        for start in range(0, max(len(self.voxels.varied), 1), BLOCK):
-            yield slice(start, start + BLOCK), self.voxels.draws(places, slice(start, start + BLOCK))
-
     def sample_bits(self, count: int) -> np.ndarray:
         """`samples` at the voxels with 0 < p < 1 alone, in the order of the file, eight samples to a row."""
+        kept = self.voxels.kept
+        rows = np.zeros((math.ceil(count / 8), kept.shape[1]), np.uint8)
+        for number, place in enumerate(np.concatenate(self.sampling.places(count)).tolist()):
+            rows[number // 8] |= (kept[place // 8] & (128 >> place % 8) > 0) * np.uint8(128 >> number % 8)
         between = (self.voxels.values[0] > 0) & (self.voxels.values[0] < 1)
-        blocks = self._blocks(np.concatenate(self.sampling.places(count)))
-        return np.concatenate([np.packbits(bits, axis=0)[:, between[at]] for at, bits in blocks], axis=1)
+        return rows if between.all() else rows.compress(between, axis=1)
 
     def spread(self, count: int) -> tuple[float, float]:
-        """The mean 1 - IoU between ``count`` samples, and between those of them that share a hypothesis."""
+        """The mean 1 - IoU between ``count`` samples, and between those of them that share a hypothesis.
+
+        Of more than `MOST_COMPARED` varied voxels, an even share stands for all.
+        """
         groups = self.sampling.places(count)
-        blocks = self._blocks(np.arange(self.sampling.reach.sum()))
-        unanimous = np.array(len(self.voxels.unanimous))
-        matrix = distances_from(sum((intersections(bits) for _, bits in blocks), unanimous))
+        step = max(math.ceil(len(self.voxels.varied) / MOST_COMPARED), 1)
+        bits = self.voxels.draws(np.arange(self.sampling.reach.sum()), slice(None, None, step))
+        matrix = distances_from(step * intersections(bits) + len(self.voxels.unanimous))
         chosen = np.concatenate(groups)
         within = sum(matrix[np.ix_(group, group)].mean() * len(group) for group in groups if len(group)) / count
         return float(matrix[np.ix_(chosen, chosen)].mean()), float(within)
