@@ -65,6 +65,7 @@ def defaults():
     return values
 
 
+@pytest.mark.slow
 def test_the_tutorial_gives_what_it_shows_and_is_the_demo(tmp_path, monkeypatch, capsys, caplog):
     monkeypatch.chdir(tmp_path)
     steps = commands("docs/tutorial.md")

@@ -121,8 +121,10 @@ def refusals(programs):
     return results
 
 
-def test_the_demo_runs_from_the_wheel(programs, tmp_path):
-    assert run(programs / "multirater", "demo", folder=tmp_path).endswith("report.html")
+def test_the_tutorial_starts_from_the_wheel(programs, tmp_path):
+    run(programs / "multirater", "demo", "--data_only", "True", folder=tmp_path)
+    run(programs / "multirater", "audit", "demo_output/data", "--output_dir", "audit", folder=tmp_path)
+    assert "case07" in (tmp_path / "audit/report.html").read_text(encoding="utf-8")
 
 
 def test_the_wheel_trains_predicts_and_evaluates(programs, tmp_path):
@@ -144,11 +146,9 @@ def test_a_missing_extra_gives_one_line_that_says_what_to_install(refusals):
 
 
 @pytest.mark.usefixtures("refusals")
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_brings_the_bundles_and_packages_and_serves_them(source, programs, picture, tmp_path):
+def test_an_install_from_git_brings_the_bundles_and_packages_and_serves_them(programs, picture, tmp_path):
     python = programs / "python"
-    if source == "git":
-        run(python, "-m", "pip", "install", "--no-deps", "--force-reinstall", f"git+{repository(tmp_path / 'clone')}")
+    run(python, "-m", "pip", "install", "--no-deps", "--force-reinstall", f"git+{repository(tmp_path / 'clone')}")
     paths = [Path(run(programs / "multirater", "path", name, folder=tmp_path)) for name in shipped_names()]
     assert all(path.is_relative_to(programs.parent) and (path / "models/model.pt").exists() for path in paths)
     code = f"import multirater; print(multirater.load('prob_unet_lidc').predict({str(picture)!r}).consensus.sum())"

@@ -83,6 +83,7 @@ def test_other_stock_networks_predict_images_of_any_size(backbone, data, tmp_pat
         assert model.predict(np.random.default_rng(0).random(shape), 2).probability.shape == shape
 
 
+@pytest.mark.slow
 def test_workers_change_nothing_and_each_other_part_changes_the_weights(data, tmp_path):
     noise = {"train#extra_transforms": [{"_target_": "RandGaussianNoised", "keys": "image", "prob": 0.5}]}
     variants = {

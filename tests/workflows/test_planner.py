@@ -192,6 +192,7 @@ def test_a_refit_is_the_network_of_all_cases_with_the_calibration_of_the_folds(t
         train(data, tmp_path / "alone", refit=True)
 
 
+@pytest.mark.slow
 def test_a_cross_validated_bundle_evaluates_packages_and_is_fine_tuned(phantoms, tmp_path):
     mine = train(phantoms, tmp_path / "mine", folds=2, epochs=2, epoch_size=400, batch_size=8, **TINY)
     assert read(mine / "cross_validation/metrics.json")["dice"] > 0.7

@@ -1,4 +1,5 @@
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import torch
 
 import multirater
 from files import FROZEN, TINY, case_folders, evaluate, infer, read, rows, save, train
-from multirater.inference import regions
+from multirater.inference import passes, regions
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +74,18 @@ def test_a_users_own_list_of_cases_is_not_replaced(trained, tmp_path):
     with pytest.raises(SystemExit, match="cases.csv is in the way"):
         infer(trained, FROZEN / "image.nii.gz", tmp_path, overwrite=True)
     assert (tmp_path / "cases.csv").read_text() == "mine"
+
+
+def test_a_large_image_gets_its_later_draws_only_outside_certain_background(trained, monkeypatch):
+    model, image = multirater.load(trained), np.pad(read(FROZEN / "image.nii.gz"), 48, mode="edge")
+    exact = model.predict(image, draws=4, amp=False, exact=True)
+    monkeypatch.setattr(passes, "LARGE_BOX", image.size)
+    monkeypatch.setattr(passes, "uncertain_boxes", spy := Mock(wraps=regions.uncertain_boxes))
+    screened = model.predict(image, draws=4, amp=False)
+    assert spy.called
+    assert exact.consensus.any()
+    assert np.array_equal(screened.consensus, exact.consensus)
+    assert np.abs(screened.probability - exact.probability).max() < 0.01
 
 
 def test_windows_mirrored_views_and_skipped_background_give_the_whole_images_maps(trained, monkeypatch):

@@ -40,6 +40,7 @@ def mr_cases(root, count, seed=0):
     return root
 
 
+@pytest.mark.slow
 def test_multi_channel_mr_at_random_gain_is_learned(tmp_path):
     data = mr_cases(tmp_path / "data", 6)
     bundle = train(data, tmp_path / "mine", LIVER, epochs=1, epoch_size=400, batch_size=4, learning_rate=0.02, **SMALL)

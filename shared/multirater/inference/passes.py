@@ -19,6 +19,7 @@ from .regions import uncertain_boxes, windows
 FEATURES_AT_ONCE = 2**22  # the draws of one pass take about this many features a layer, and four times as much noise
 LOGITS_AT_ONCE = 2**26
 WORTH_SCREENING = 8  # draws
+LARGE_BOX = 2**19  # voxels
 MOST_LOGIT = 60.0
 
 
@@ -123,7 +124,7 @@ class Passes:
             yield int(numbers[0]), logits.flatten(1, 2)
 
     def _probe(self, member: Any, features: list[Tensor], box: Box, draws: range = range(2)) -> Tensor:
-        return torch.cat([logits for _, logits in self.logits(member, features, box, draws[:2])])
+        return torch.cat([logits for _, logits in self.logits(member, features, box, draws)])
 
     def boxes(self, tile: int, exact: bool) -> list[Box]:
         """The parts of a window's core in which all draws are worth making."""
@@ -135,16 +136,20 @@ class Passes:
         return uncertain_boxes(probes, relative(core, window))
 
     def _probabilities(self, member: Any, features: list[Tensor], box: Box, view: int, exact: bool) -> Tensor:
-        """The means over a view's draws, for and against. Only the first two are made in certain background."""
+        """The means over a view's draws, for and against.
+
+        Certain background gets only the first two of many draws or, in a large box, the first of a few.
+        """
         draws = range(view % self.draws, self.draws, 1 + len(self.flips))
-        if exact or len(draws) < WORTH_SCREENING:
+        probed = 2 if len(draws) >= WORTH_SCREENING else 1 if math.prod(sizes(box)) >= LARGE_BOX else len(draws)
+        if exact or probed == len(draws):
             sums = (_for_and_against(logits) for _, logits in self.logits(member, features, box, draws))
             return reduce(Tensor.add_, sums).div_(len(draws))
-        probe = self._probe(member, features, box, draws)
-        means = _for_and_against(probe).div_(2)
+        probe = self._probe(member, features, box, draws[:probed])
+        means = _for_and_against(probe).div_(probed)
         for inner in uncertain_boxes([probe.flatten(1, 2)], whole(sizes(box))):
-            cut(means, inner).mul_(2 / len(draws))
-            for _, logits in self.logits(member, features, placed(inner, box), draws[2:]):
+            cut(means, inner).mul_(probed / len(draws))
+            for _, logits in self.logits(member, features, placed(inner, box), draws[probed:]):
                 cut(means, inner).add_(_for_and_against(logits), alpha=1 / len(draws))
         return means
 

@@ -63,7 +63,8 @@ def _level_sets(logits: np.ndarray, sampling: Sampling, spread: float) -> np.nda
     for row, start, count in zip(logits, sampling.starts, sampling.reach, strict=False):
         levels = (LEVELS[:count] * spread).astype(np.float32)
         rising = np.sort(levels)
-        table = np.pad(np.append(np.float32(-np.inf), rising)[:, None] >= levels, [(0, 0), (start % 8, 0)])
+        table = np.zeros((count + 1, start % 8 + count), bool)
+        table[1:, start % 8 :] = rising[:, None] >= levels
         packed = np.packbits(table, axis=1)
         kept[:, start // 8 :][:, : packed.shape[1]] |= packed.take(rising.searchsorted(row), axis=0)
     return kept.T

@@ -15,6 +15,7 @@ WINDOW = 2**22  # voxels
 MARGINS = {2: 96, 3: 32}
 CERTAIN = 2.0  # logits below zero, beyond SPREADS times the gap between two draws
 SPREADS = 3.0
+UNKNOWN_GAP = 1.0  # taken for that gap where there is one draw
 CELL = 4
 MOST_BOXES = 8
 
@@ -53,13 +54,18 @@ def _cost(box: Box) -> int:
     return math.prod(size + 8 for size in sizes(box)) + 1500
 
 
+def _highest(probe: Tensor) -> Tensor:
+    gap = (probe[0] - probe[1]).abs() if len(probe) > 1 else UNKNOWN_GAP
+    return (probe.amax(dim=0) + SPREADS * gap).amax(dim=0)
+
+
 def uncertain_boxes(probes: Iterable[Tensor], core: Box) -> list[Box]:
     """Separate boxes in the core that hold all but certain background.
 
-    Each member of a network gives two draws' ``(2, count, *spatial)`` logits.
+    Each member of a network gives ``(draws, count, *spatial)`` logits of one draw or two.
     The allowance grows with the gap between the draws, so it widens where the network is uncertain.
     """
-    highest = [(a.maximum(b) + SPREADS * (a - b).abs()).amax(dim=0) for a, b in (pair.float() for pair in probes)]
+    highest = [_highest(probe.float()) for probe in probes]
     possible = (torch.stack(highest).amax(dim=0) > -CERTAIN).cpu().numpy()
     cells = possible
     for axis, size in enumerate(possible.shape):

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -48,9 +49,19 @@ class Stochastic(nn.Module):
         raise NotImplementedError
 
 
+_LAYERS: WeakKeyDictionary[nn.Module, list[Stochastic]] = WeakKeyDictionary()
+
+
+def _stochastic_layers(network: nn.Module) -> list[Stochastic]:
+    """Kept, since searching for them at each pass takes a tenth of a slice's prediction."""
+    if network not in _LAYERS:
+        _LAYERS[network] = [layer for layer in network.modules() if isinstance(layer, Stochastic)]
+    return _LAYERS[network]
+
+
 def noise_size(network: nn.Module) -> int:
     """How many random numbers one draw of a network takes."""
-    return sum(layer.noise_size() for layer in network.modules() if isinstance(layer, Stochastic))
+    return sum(layer.noise_size() for layer in _stochastic_layers(network))
 
 
 def _noise(seed: int, draw: int, size: int) -> np.ndarray:
@@ -69,7 +80,7 @@ def hold_draws(network: nn.Module, draws: Sequence[int], seed: int = 0) -> Itera
     >>> with hold_draws(network, [0]):
     ...     assert torch.equal(network(image), network(image))
     """
-    layers = [layer for layer in network.modules() if isinstance(layer, Stochastic)]
+    layers = _stochastic_layers(network)
     sizes = [layer.noise_size() for layer in layers]
     make_noise = _recent_noise if sum(sizes) < 2**21 else _noise
     noise = np.stack([make_noise(seed, draw, sum(sizes)) for draw in draws])
@@ -179,4 +190,6 @@ class BayesianConv(Conv, Stochastic):
 
 def weight_kl(network: nn.Module) -> Tensor:
     """The summed KL of a network's Bayesian layers; 0 if it has none."""
-    return sum((layer.kl() for layer in network.modules() if isinstance(layer, BayesianConv)), torch.zeros(()))
+    return sum(
+        (layer.kl() for layer in _stochastic_layers(network) if isinstance(layer, BayesianConv)), torch.zeros(())
+    )
