@@ -7,6 +7,8 @@ from files import tallied
 from multirater import metrics
 from multirater.inference import accumulator as tally
 from multirater.inference import inferer, regions
+from multirater.inference.assessment import Assessor
+from multirater.inference.calibration import KNOTS, StructureCalibration
 from multirater.inference.prediction import allot
 from multirater.io.boxes import whole
 from multirater.networks.bayesian import hold_draws
@@ -135,3 +137,10 @@ def test_anonymous_hypotheses_have_one_set_of_weights_over_all_windows(monkeypat
     plan = Plan(2, 1, {"x": ()}, "ab", anonymous=True)
     (result,) = inferer.HypothesisInferer(plan, 2)(torch.randn(1, 1, 48, 16), network)
     assert result["x"].weights == pytest.approx([0.8 * 0.61 / 0.82, 0.8 * 0.21 / 0.82, 0.2])
+
+
+@pytest.mark.parametrize(("dice_power", "flagged"), [(1, False), (8, True)])
+def test_a_mask_that_is_expected_to_be_mostly_wrong_is_flagged_whatever_the_held_out_cases_were(dice_power, flagged):
+    half = tallied(torch.tensor([1.0, -1.0]).view(2, 1, 1, 1).expand(2, 1, 4, 4), Grid.plain((4, 4)), np.ones(1))
+    figures = Assessor(StructureCalibration(KNOTS, dice_power=dice_power))(half)
+    assert (figures["expected_dice"], figures["review"]) == (pytest.approx((2 / 3) ** dice_power), flagged)

@@ -15,10 +15,11 @@ if TYPE_CHECKING:
     from .prediction import Prediction
 
 LEAST_PATIENTS = 9  # for an interval that holds nine times in ten
+MOSTLY_WRONG = 0.25  # an expected Dice
 UNCALIBRATED = (
     "No calibration is stored in the bundle or in use, so the probabilities are votes and may be far too sure."
 )
-TOO_FEW = f"An interval needs {LEAST_PATIENTS} held-out patients with this structure. Give more, or train with --folds."
+TOO_FEW = f"An interval needs {LEAST_PATIENTS} held-out patients with this structure. Train with more, or --folds."
 CUT_OFF = "The mask reaches the edge of the field that the bundle sees."
 
 
@@ -59,6 +60,8 @@ class Assessor:
             yield "The structure is much larger than in the training images."
         if volume and self.novelty <= 1 and dice < self.calibration.least_dice:
             yield "The mask is more uncertain than those of the held-out cases."
+        elif volume and self.novelty <= 1 and dice < MOSTLY_WRONG:
+            yield "The mask is expected to overlap little with a rater's."
 
     def __call__(self, prediction: Prediction) -> dict[str, Any]:
         calibration, grid, voxels = self.calibration, prediction.grid, prediction.voxels

@@ -132,6 +132,9 @@ class Prediction:
     postprocessed: Sequence[np.ndarray] | None = None
     assessor: Callable[[Prediction], dict[str, Any]] = without_calibration
 
+    def __repr__(self) -> str:
+        return f"Prediction(shape={self.grid.shape}, consensus_voxels={self.counts[0]}, hypotheses={self.names})"
+
     @cached_property
     def assessment(self) -> dict[str, Any]:
         """The figures to act on, as ``summary.json`` has them: ``volume_interval``, ``expected_dice``, ``review``."""

@@ -21,7 +21,7 @@ VERDICTS = {
     "undecided": "These cases cannot tell whether the model is as good as another expert.",
 }
 SOURCES = {
-    "stated": "the prediction's own statement",
+    "stated": "the prediction's summary.json",
     "samples": "the samples",
     "level sets": "the probability's level sets",
     "epistemic": "the epistemic map",
