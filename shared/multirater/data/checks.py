@@ -23,7 +23,7 @@ def spelling_faults(kind: str, names: Iterable[str]) -> Iterator[InputError]:
     """Names that only look alike, which would silently count as two."""
     spellings: dict[str, str] = {}
     for name in sorted(set(names)):
-        if (other := spellings.setdefault(plain_name(name), name)) != name:
+        if (other := spellings.setdefault(plain_name(name).rstrip(".,;") or name, name)) != name:
             yield InputError(f"The {kind} {other!a} is also spelt {name!a}. Use one spelling.")
 
 

@@ -86,6 +86,7 @@ def test_a_missing_truth_is_no_class(tmp_path):
         ("image,rater,label\nx,,cat", "line 2, has nothing under rater"),
         ("image,rater,label\n,ann,cat", "line 2, has nothing under image"),
         ("image,ann,bo\nx,Cat,cat", "label 'Cat' is also spelt 'cat'"),
+        ("image,ann,bo\nx,cat.,cat", "label 'cat' is also spelt 'cat.'"),
         ("image,ann,bo\na/x,1,\na\\x,,1", "Use one spelling"),
         ("image,ann,truth\nx,1,1\nx,1,2", "line 3, gives x the truth 2"),
         ("image,ann,subject_id,set\nx,1,p,train\ny,1,p,test", "Patient p is in two splits"),
