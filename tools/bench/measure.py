@@ -13,11 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from multirater.shipped import BUNDLES
-from multirater.system.devices import keep_freed_memory
+from multirater.system.devices import has_bfloat16, keep_freed_memory
 from results.probes import median_seconds
 
 PYTHON = BUNDLES.parent / ".venv/bin/python"  # the users' environment, without the peers' packages
+PRECISIONS = {True: "bfloat16", False: "float32"} if has_bfloat16(torch.device("cpu")) else {False: "float32"}  # by amp
 LAUNCHER = """
 import json, resource, subprocess, sys, time
 start = time.perf_counter()

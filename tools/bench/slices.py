@@ -23,7 +23,7 @@ from multirater.workflows.package import package
 from results.experiments import LIDC, MNIST, QUBIQ
 from results.probes import all_maps, median_seconds, some_images
 
-from .measure import Cost, apart, bundle_command, call, command, multirater_command, row
+from .measure import PRECISIONS, Cost, apart, bundle_command, call, command, multirater_command, row
 
 DRAWS, SOME, MANY = 50, 20, 1000
 Work = Callable[[], Any]
@@ -78,8 +78,9 @@ def python(data: Path, scratch: Path) -> Iterator[list[str]]:
             call(partial(_passes, paper, lidc, 1), 1, 0),
         ),
     ]
+    variants = {name: {"amp": amp} for amp, name in PRECISIONS.items()} | {"`exact`": {"exact": True}}
     for title, bundle, dataset, count, baseline, theirs in cases:
-        for name, options in {"bfloat16": {}, "float32": {"amp": False}, "bfloat16, `exact`": {"exact": True}}.items():
+        for name, options in variants.items():
             ours = call(
                 partial(_predictions, bundle, dataset, count, **options), *((1, 0) if bundle == paper else (3, 1))
             )

@@ -19,12 +19,11 @@ from multirater.bundle import Checkpoints
 from multirater.system.devices import reduced_precision
 from results.peer import CPU, Peer
 
-from .measure import Cost, apart, row
+from .measure import PRECISIONS, Cost, apart, row
 
 DATASETS = ("chase", "brain_growth", "qubiq/kidney/Training", "hippocampus", "lits/val")
 WARM_UPS = 2  # rounds
 SECONDS, LEAST_ROUNDS, MOST_ROUNDS = 10, 5, 100
-PRECISIONS = {True: "bfloat16", False: "float32"}
 
 
 def stock_step(bundle: Path, cases: Any, device: torch.device, workers: int = 0) -> Callable[[], None]:
@@ -60,7 +59,7 @@ def _steps(dataset: Path, bundle: Path) -> dict[str, Cost]:
 
         def after_step() -> None:
             stock[:] = stock or [stock_step(bundle, trainer.data_loader.dataset.examples.cases, CPU)]
-            seconds[PRECISIONS[trainer.inferer.amp]] += [time.perf_counter() - mark for mark in marks]
+            seconds[PRECISIONS.get(trainer.inferer.amp, "float32")] += [time.perf_counter() - mark for mark in marks]
             trainer.inferer.amp = not trainer.inferer.amp
             if trainer.inferer.amp:
                 start = time.perf_counter()

@@ -17,7 +17,7 @@ from multirater.planning.stored import load_plan
 from multirater.system.files import write_atomically
 from results.experiments import LIVER
 
-from .measure import Cost, apart, bundle_command, command, multirater_command, row
+from .measure import PRECISIONS, Cost, apart, bundle_command, command, multirater_command, row
 
 SEGRESNET = Path(__file__).with_name("segresnet.yaml")
 
@@ -58,7 +58,7 @@ def ct(data: Path, scratch: Path) -> Iterator[list[str]]:
     """Whole commands on 512×512×300 at 1 mm."""
     apart(partial(write_ct, data, path := scratch / "ct.nii.gz", 300, 1.0))
     baseline, theirs = "A SegResNet bundle, one label map", _segresnet(path, scratch / "peer")
-    variants = {"bfloat16": [], "float32": ["--amp", False], "bfloat16, 50 draws": ["--draws", 50]}
+    variants = {name: ["--amp", amp] for amp, name in PRECISIONS.items()} | {"50 draws": ["--draws", 50]}
     for number, (name, settings) in enumerate(variants.items()):
         ours = bundle_command(LIVER, ["inference.json"], path, scratch / str(number), *settings)
         yield row(f"All maps and masks, {name}", ours, baseline, theirs)

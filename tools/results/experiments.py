@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,14 +46,6 @@ def _overlays(system: str) -> list[Path]:
     return [] if system == "omba_unet" else [LIDC / "configs" / f"{system}.yaml"]
 
 
-def _with_seeds(jobs: Sequence[Job]) -> list[Job]:
-    return [
-        replace(job, folder=job.folder / f"seed{seed}", settings={**job.settings, "seed": seed})
-        for seed in range(SEEDS)
-        for job in jobs
-    ]
-
-
 def shipped(data: Path, runs: Path) -> list[Job]:
     """The weights that come with the project, on their test sets."""
     tests = {QUBIQ: "qubiq/kidney", LIDC: "lidc", PROB: "lidc"}
@@ -82,7 +73,7 @@ def lidc(data: Path, runs: Path) -> list[Job]:
     """The paper's Tables 4 to 6."""
     train, test, runs = data / "lidc/train", data / "lidc", runs / "lidc"
     systems = SYSTEMS | {"paper_loss": "OMBA-UNet, the paper's loss"}
-    jobs = [
+    return [
         Job("Probabilistic U-Net", runs / "prob_unet", PROB, train, test, [], LIDC_BUDGET),
         Job("PHiSeg", runs / "phiseg", PROB, train, test, [PHISEG], LIDC_BUDGET),
         *(
@@ -90,19 +81,29 @@ def lidc(data: Path, runs: Path) -> list[Job]:
             for s, title in systems.items()
         ),
     ]
-    return _with_seeds(jobs)
+
+
+def lidc_seeds(data: Path, runs: Path) -> list[Job]:
+    """With and without attention and Bayesian layers, whose difference is as small as that between seeds."""
+    return [
+        replace(
+            job, folder=runs / "lidc_seeds" / job.folder.name / f"seed{seed}", settings=LIDC_BUDGET | {"seed": seed}
+        )
+        for seed in range(SEEDS)
+        for job in lidc(data, runs)
+        if job.folder.name in ("om_unet", "omba_unet")
+    ]
 
 
 def kidney(data: Path, runs: Path) -> list[Job]:
     """The kidney column of the paper's Table 3."""
     train, test, runs = data / "qubiq/kidney/Training", data / "qubiq/kidney", runs / "kidney"
     latent = Path(__file__).with_name("latent_kidney.yaml")
-    jobs = [
+    return [
         Job("Probabilistic U-Net", runs / "prob_unet", PROB, train, test, [latent], KIDNEY_BUDGET),
         Job("PHiSeg", runs / "phiseg", PROB, train, test, [latent, PHISEG], KIDNEY_BUDGET),
         *(Job(title, runs / s, QUBIQ, train, test, _overlays(s), KIDNEY_BUDGET) for s, title in SYSTEMS.items()),
     ]
-    return _with_seeds(jobs)
 
 
 def simulated(data: Path, runs: Path) -> list[Job]:
@@ -118,11 +119,10 @@ def simulated(data: Path, runs: Path) -> list[Job]:
         "single": ("One decoder", {"network_def#decoders": 1}),
     }
     named = LIDC_BUDGET | {"epochs": 1, "raters": "named"}
-    jobs = [
+    return [
         Job(title, runs / name, LIDC, runs / "data/train", runs / "data/test", [], named | settings, FEW_DRAWS)
         for name, (title, settings) in variants.items()
     ]
-    return _with_seeds(jobs)
 
 
-EXPERIMENTS = {experiment.__name__: experiment for experiment in (cross_validation, kidney, lidc, simulated, shipped)}
+EXPERIMENTS = {each.__name__: each for each in (cross_validation, kidney, lidc, lidc_seeds, simulated, shipped)}

@@ -31,32 +31,30 @@ def cells(cases: pd.DataFrame, columns: list[str], sign: str = "") -> list[str]:
     ]
 
 
-def _by_system(jobs: Sequence[Job]) -> dict[str, list[pd.DataFrame]]:
-    """Each system's cases, under each seed."""
-    return {job.title: [each.cases() for each in jobs if each.title == job.title] for job in jobs}
-
-
-def _mean(seeds: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat(seeds)[METRICS].groupby(level=0).mean().assign(patient=seeds[0]["patient"])
-
-
 def _scores(jobs: Sequence[Job]) -> str:
-    rows = []
-    for title, seeds in _by_system(jobs).items():
-        geds = ", ".join(f"{cases['ged'].mean():.3f}" for cases in seeds)
-        rows.append([title, *cells(_mean(seeds), METRICS), geds])
-    return markdown(["System", *HEADINGS, "GED of each seed"], rows)
+    return markdown(["System", *HEADINGS], ([job.title, *cells(job.cases(), METRICS)] for job in jobs))
 
 
 def _differences(jobs: Sequence[Job]) -> str:
     """Each system less OMBA-UNet, case by case, which cancels how hard the cases are."""
-    means = {title: _mean(seeds) for title, seeds in _by_system(jobs).items()}
-    columns, reference = ["q_score", "ged", "similarity"], means.pop(SYSTEMS["omba_unet"])
+    reference = next(job for job in jobs if job.title == SYSTEMS["omba_unet"])
+    columns, cases = ["q_score", "ged", "similarity"], reference.cases()
     rows = [
-        [title, *cells((cases[columns] - reference[columns]).assign(patient=cases["patient"]), columns, "+")]
-        for title, cases in means.items()
+        [job.title, *cells((job.cases()[columns] - cases[columns]).assign(patient=cases["patient"]), columns, "+")]
+        for job in jobs
+        if job is not reference
     ]
     return markdown(["System, less OMBA-UNet", "Q-score ↑", "GED ↓", "Similarity ↑"], rows)
+
+
+def _seeds(jobs: Sequence[Job]) -> str:
+    """Each metric under each seed."""
+    systems = {job.title: [each.metrics() for each in jobs if each.title == job.title] for job in jobs}
+    rows = [
+        [title, *(", ".join(f"{seed[name]:.3f}" for seed in seeds) for name in METRICS)]
+        for title, seeds in systems.items()
+    ]
+    return markdown(["System", *HEADINGS], rows)
 
 
 def _cost(job: Job, image: np.ndarray) -> list[str]:
@@ -76,15 +74,13 @@ def tables(experiment: str, jobs: Sequence[Job], data: Path) -> dict[str, str]:
         pooled = pd.concat([job.cases().assign(recipe=job.title) for job in jobs]).groupby("recipe", sort=False)
         rows = [[str(name), *cells(cases, METRICS), f"{cases['ged'].median():.3f}"] for name, cases in pooled]
         return {experiment: markdown(["Recipe", *HEADINGS, "Median GED"], rows)}
+    made = {experiment: _seeds(jobs) if experiment == "lidc_seeds" else _scores(jobs)}
+    if experiment == "lidc":
+        (image,) = some_images(data / "lidc/test", 1)
+        made["lidc_differences"] = _differences(jobs)
+        made["lidc_cost"] = markdown(["System", "Parameters", "50 draws"], (_cost(j, image) for j in jobs))
     if experiment == "shipped":
         for job in jobs:
             write_scores_plot(job)
-        rows = [[job.title, *cells(job.cases(), METRICS)] for job in jobs]
-        return {experiment: markdown(["System", *HEADINGS], rows), "uncertainty": _uncertainty(jobs)}
-    made = {experiment: _scores(jobs)}
-    if experiment == "lidc":
-        (image,) = some_images(data / "lidc/test", 1)
-        costs = (_cost(job, image) for job in jobs if job.settings["seed"] == 0)
-        made["lidc_differences"] = _differences(jobs)
-        made["lidc_cost"] = markdown(["System", "Parameters", "50 draws"], costs)
+        made["uncertainty"] = _uncertainty(jobs)
     return made
