@@ -97,8 +97,8 @@ def test_the_metadata_orders_channels_as_the_network_does_for_several_structures
     with torch.no_grad():
         counts = (model.network(image[None])[0] > 0).sum(dim=(1, 2, 3)).tolist()
     volumes = dict(zip(outputs["pred"]["channel_def"].values(), counts, strict=True))
-    eroded, unchanged, dilated = (volumes.pop(f"liver, rater {name}") for name in ("eroded", "unchanged", "dilated"))
-    assert max(volumes.values()) < eroded < unchanged < dilated
+    eroded, unchanged, dilated = (volumes.pop(f"tumour, rater {name}") for name in ("eroded", "unchanged", "dilated"))
+    assert 0 < eroded < unchanged < dilated < min(volumes.values())
 
 
 def test_monai_loads_a_trained_bundles_network(trained):
