@@ -43,7 +43,8 @@ demo: $(READY)
 test: $(DEV)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 -m "not slow"
 
-# The tutorial; packaging and exports; the wheel, the archives and MONAI Label, each in an environment of its own; killed processes; a real browser.
+# The tutorial; packaging and exports; the wheel, the archives and MONAI Label, each in an environment of its own;
+# killed processes; a real browser.
 # tests/peers needs libraries that slow MONAI's import, and so are kept out of .venv.
 test-slow: environments
 	OMP_NUM_THREADS=1 .venv-peers/bin/python -m pytest -q tests/peers

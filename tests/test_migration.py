@@ -96,5 +96,6 @@ def test_an_earlier_bundle_is_packaged_in_the_current_format(tmp_path):
     main(["package", str(bundle), "--output_dir", str(tmp_path / "dist")])
     (packaged,) = (tmp_path / "dist").glob("*/configs")
     assert read(packaged / "metadata.json")["format_version"] == 3
+    assert {"isal", "scikit-image"} <= read(packaged / "metadata.json")["required_packages_version"].keys()
     maps = [multirater.load(each).predict(FROZEN / "image.nii.gz", 3).probability for each in (bundle, packaged.parent)]
     assert np.array_equal(*maps)

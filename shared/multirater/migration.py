@@ -13,11 +13,12 @@ from typing import Any
 from . import __version__
 from .errors import InputError
 from .scripts import find_script, import_script
-from .shipped import BUNDLES
+from .shipped import BUNDLES, CLASSIFIER
 from .system.files import json_bytes
 from .templates import CONFIGS, standard_config
 
 FORMAT_VERSION = 3
+REQUIRED = "required_packages_version"
 TRACKER = {"_target_": "multirater.bundle.Script", "name": "nodules.track", "bundle_root": "@bundle_root"}
 RENAMED_TEXT = {
     '"beliefs": "@beliefs"': '"prior": "@confusion_prior"',
@@ -118,5 +119,9 @@ def current_format(bundle: Path) -> Path:
         if hashlib.sha256(path.read_bytes()).hexdigest().startswith(RELEASED_SCRIPTS):
             shutil.copyfile(find_script(BUNDLES, path.stem), path)
     del metadata["plan"]
+    shipped = json.loads((BUNDLES / CLASSIFIER / "configs/metadata.json").read_bytes())
+    for key in ("monai_version", "pytorch_version", "numpy_version"):  # its archive will hold today's package
+        metadata[key] = shipped[key]
+    metadata[REQUIRED] = metadata.get(REQUIRED, {}) | shipped[REQUIRED]
     (copy / "configs/metadata.json").write_bytes(json_bytes(metadata | {"format_version": FORMAT_VERSION}))
     return copy

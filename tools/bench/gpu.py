@@ -72,5 +72,6 @@ def gpu(data: Path, scratch: Path) -> Iterator[list[str]]:
         yield row(title, ours, "The stock loop, bfloat16", theirs)
     apart(partial(write_ct, data, path := scratch / "ct.nii.gz", 300, 1.0))
     predict = partial(run_bundle, "predict", path, LIVER, output_dir=scratch / "ours", overwrite=True)
-    ours, theirs = (call(lambda: work, 1, 1) for work in (predict, partial(_segresnet, path, scratch / "peer")))  # noqa: B023
+    ours = call(lambda: predict, 1, 1)
+    theirs = call(lambda: partial(_segresnet, path, scratch / "peer"), 1, 1)
     yield row("A 512×512×300 CT, all maps and masks", ours, "A SegResNet bundle, one label map", theirs)

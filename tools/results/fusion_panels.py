@@ -84,6 +84,6 @@ def simulated_panel(rng: np.random.Generator, shape: str, careful: int, careless
             if blunder and rng.random() < 0.5:
                 mask[:] = False
             shift[0] += 2 * radius * blunder
-            drawn[f"rater{index}"] = np.roll(mask, shift.round().astype(int), range(dims))
+            drawn[f"rater{index}"] = np.roll(mask, shift.round().astype(int).tolist(), range(dims))
         masks.append(drawn)
     return Panel(masks, truths, [(4 * grid[0]) ** dims] * CASES)

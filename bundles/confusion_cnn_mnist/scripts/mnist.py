@@ -137,7 +137,7 @@ class Crowd:
         truth = np.array([int(str(digit.truth)) for digit in digits])
         bounds = [matrix.cumsum(axis=1)[truth, :-1] for matrix in matrices.values()]
         observed = np.array([(bound <= rng.random((len(truth), 1))).sum(axis=1) for bound in bounds])
-        asked = np.ones(observed.shape, bool)
+        asked: np.ndarray = np.ones(observed.shape, bool)
         if self.labels == "one":
             asked = np.arange(len(observed))[:, None] == rng.integers(len(observed), size=len(truth))
         if self.trusted:

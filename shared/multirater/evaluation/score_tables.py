@@ -80,7 +80,9 @@ class ScoreTable:
                 columns[name] = table.cells(index) if name in TEXTS else _numbers(table, index)
         rows = pd.DataFrame(columns)
         if (repeated := np.flatnonzero(rows.duplicated(["case", "structure"]))).size:
-            raise InputError(f"{table.place(repeated[0])} scores {rows['case'][repeated[0]]} a second time. Keep one.")
+            raise InputError(
+                f"{table.place(int(repeated[0]))} scores {rows['case'][repeated[0]]} a second time. Keep one."
+            )
         metrics = path.with_name("metrics.json")
         with reading(metrics):
             setup = dict(json.loads(metrics.read_bytes())) if path.name == "cases.csv" and metrics.exists() else {}

@@ -67,7 +67,7 @@ class Counts(NamedTuple):
         return np.maximum(_shrunk(self.rater_cell, self.rater_row, tilted, strengths.rater), FLOOR)
 
 
-def _shrunk(count: np.ndarray, total: np.ndarray, prior: np.ndarray | float, strength: float) -> np.ndarray:
+def _shrunk(count: np.ndarray, total: np.ndarray | float, prior: np.ndarray | float, strength: float) -> np.ndarray:
     return (count + strength * prior) / (total + strength)
 
 

@@ -119,7 +119,9 @@ def _contours(source: Image, mask: np.ndarray) -> Iterator[Dataset]:
     """Each at the position that its own slice states, which may be rounded off the volume's grid."""
     for index in np.flatnonzero(mask.any(axis=(0, 1))):
         header, frame = source.headers[index], source.frames[index]
-        to_lps = LPS @ frame_affine(header, frame)
+        affine = frame_affine(header, frame)
+        assert affine is not None
+        to_lps = LPS @ affine
         for polygon in trace_contours(mask[..., index]):
             points = polygon @ to_lps[:3, :2].T + to_lps[:3, 3]
             text = "\\".join(f"{value:.10g}" for value in points.round(6).ravel().tolist())
