@@ -64,7 +64,7 @@ def on_grid_of(image: Image, other: Image) -> np.ndarray:
         return _same_shape(other.voxels, image, other)
 
     def aligned(target: np.ndarray) -> np.ndarray:
-        voxels, affine = _reoriented(other.voxels, other.affine, target)  # type: ignore[arg-type]
+        voxels, affine = _reoriented(other.voxels, other.affine, target)
         _offset(_same_shape(voxels, image, other).shape[1:], affine, target, other.source, cropped=False)
         return voxels
 

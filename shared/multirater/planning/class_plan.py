@@ -138,7 +138,7 @@ def derive_class_plan(label_set: LabelSet, working_size: int, modality: str | No
     """
     items, names = label_set.cases, (label_set.classes, label_set.raters)
     if not (dims := _dims(items[0])):
-        count = len(label_set.features) or np.size(read_item(items[0], 0))  # type: ignore[arg-type]
+        count = len(label_set.features) or np.size(read_item(items[0], 0))
         return ClassPlan(0, count, (), *names, ordered=label_set.ordered, channel_names=label_set.features or None)
     some = items[:: math.ceil(len(items) / SURVEYED)]
     shapes, channels, bytewise, cts, values = zip(
