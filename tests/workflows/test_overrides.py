@@ -33,6 +33,7 @@ def weights(bundle):
 
 
 @pytest.mark.parametrize(("bundle", "shape"), [(QUBIQ, (40, 34)), (LIVER, (22, 20, 18))], ids=["2D", "3D"])
+@pytest.mark.slow
 def test_the_pages_examples_train_and_the_new_bundle_remembers_them(bundle, shape, tmp_path):
     (overlay := tmp_path / "mine.yaml").write_text("".join(EXAMPLES))
     data = case_folders(tmp_path / "data", 3, shape, affine=AFFINE)

@@ -43,11 +43,8 @@ def shared_run(bundle, configs, dataset, output, *settings):
     )
 
 
-@pytest.mark.parametrize(
-    "bundle",
-    [QUBIQ, *(pytest.param(own, marks=pytest.mark.slow) for own in (LIDC, PROB, MNIST))],
-    ids=lambda own: own.name,
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("bundle", [QUBIQ, LIDC, PROB, MNIST], ids=lambda own: own.name)
 def test_two_processes_train_one_network_on_different_cases_and_noise(bundle, tmp_path):
     settings = {"epochs": 2, "batch_size": 2, "epoch_size": 4}
     data = case_folders(tmp_path / "data", 5) if bundle == QUBIQ else lidc_slices(tmp_path / "data", 5, 1)

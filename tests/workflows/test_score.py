@@ -254,6 +254,7 @@ def test_counted_level_sets_score_as_the_masks_themselves(samples):
 
 
 @pytest.mark.parametrize("form", ["probability", "label map"])
+@pytest.mark.slow
 def test_memory_stays_within_ten_times_the_file_as_float32(tmp_path, form):
     labels = np.zeros((160, 160, 80), np.uint8)
     labels[40:60, 40:60, 10:22] = 1 if form == "probability" else np.arange(1, 13)

@@ -61,6 +61,7 @@ def test_training_logs_to_tensorboard(trained):
     assert events.Scalars("loss")[-1].value < events.Scalars("loss")[0].value
 
 
+@pytest.mark.slow
 def test_half_of_the_samples_are_empty_when_half_of_the_raters_see_nothing(tmp_path):
     data = lidc_slices(tmp_path / "data", patients=8)
     bundle = train(data, tmp_path / "mine", epochs=2, epoch_size=320, batch_size=8)

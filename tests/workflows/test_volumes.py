@@ -87,6 +87,7 @@ def test_ras_lps_and_dicom_give_the_same_prediction(tmp_path):
         assert np.array_equal(other.get_fdata(), maps[0].get_fdata())
 
 
+@pytest.mark.slow
 def test_segmentations_for_slicer_and_dicom_read_back_voxel_for_voxel(tmp_path):
     paths = write_series(tmp_path / "scan", *abdomen())
     folder = infer(LIVER, tmp_path / "scan", tmp_path / "out", dicom_seg=True, rtstruct=True) / "scan/liver"
@@ -129,6 +130,7 @@ def assert_as_exact(scan, **options):
         assert np.abs(getattr(quick, name) - getattr(exact, name)).sum() < 0.01 * getattr(exact, name).sum()
 
 
+@pytest.mark.slow
 def test_sampling_only_where_in_doubt_is_as_good_as_exact_on_an_unfamiliar_scan(tmp_path):
     volume, affine = abdomen()
     assert_as_exact(save(tmp_path / "scan.nii", volume.astype(np.int16), affine), draws=10)
